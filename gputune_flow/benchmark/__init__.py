@@ -1,0 +1,1 @@
+"""Accuracy and speed beside ONNX Runtime."""

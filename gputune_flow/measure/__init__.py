@@ -1,0 +1,1 @@
+"""Compile candidates, verify them and time them."""

@@ -1,0 +1,175 @@
+"""What a workload should compute, in plain NumPy. It shares no code with any template."""
+
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+from scipy import special
+
+from gputune_flow.workloads import (
+    Attention,
+    Conv,
+    Expression,
+    Matmul,
+    Normalize,
+    Pool,
+    Reduce,
+    Workload,
+)
+
+Arrays = Sequence[np.ndarray]
+
+
+def _divide(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    if left.dtype.kind == "f":
+        return left / right
+    return np.sign(left) * np.sign(right) * (np.abs(left) // np.maximum(np.abs(right), 1))
+
+
+_OPERATORS: dict[str, Callable[..., np.ndarray]] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": _divide,
+    "max": np.maximum,
+    "min": np.minimum,
+    "neg": np.negative,
+    "abs": np.abs,
+    "exp": np.exp,
+    "log": np.log,
+    "sqrt": np.sqrt,
+    "erf": special.erf,
+    "tanh": np.tanh,
+    "sigmoid": special.expit,
+    "sin": np.sin,
+    "cos": np.cos,
+    "floor": np.floor,
+    "ceil": np.ceil,
+    "round": np.rint,
+    "pow": np.power,
+    "less": np.less,
+    "less_equal": np.less_equal,
+    "equal": np.equal,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "not": np.logical_not,
+    "where": np.where,
+    "to_float": lambda x: x.astype(np.float32),
+    "to_int": lambda x: x.astype(np.int64),
+    "to_bool": lambda x: x != 0,
+}
+
+
+def expected_outputs(workload: Workload, inputs: Arrays) -> list[np.ndarray]:
+    """The outputs, for inputs of the operands' own shapes and types."""
+    with np.errstate(all="ignore"):
+        result = _operate(workload, inputs)
+        return [
+            np.broadcast_to(evaluate(expression, inputs, result), output.shape).astype(output.dtype)
+            for expression, output in zip(workload.epilogue, workload.outputs, strict=True)
+        ]
+
+
+def evaluate(node: Expression, inputs: Arrays, result: np.ndarray | None) -> np.ndarray:
+    arguments = [evaluate(argument, inputs, result) for argument in node.args]
+    if node.op == "result":
+        assert result is not None
+        return result
+    if node.op in ("float", "int", "bool"):
+        return _widened(np.asarray(node.number))
+    if node.op == "input":
+        return _widened(_look_up(inputs[int(node.value)], arguments))
+    return np.asarray(_OPERATORS[node.op](*arguments))
+
+
+def _widened(array: np.ndarray) -> np.ndarray:
+    compute_type = {"f": np.float32, "b": np.bool_}.get(array.dtype.kind, np.int64)
+    return array.astype(compute_type, copy=False)
+
+
+def _look_up(table: np.ndarray, positions: Arrays) -> np.ndarray:
+    if not positions:
+        return table
+    rank = table.ndim - len(positions)
+    clamped = [
+        np.clip(np.where(position < 0, position + size, position), 0, size - 1)
+        for position, size in zip(positions, table.shape[rank:], strict=True)
+    ]
+    return np.asarray(table[(*np.indices(table.shape[:rank], sparse=True), *clamped)])
+
+
+def _operate(workload: Workload, inputs: Arrays) -> np.ndarray | None:
+    operation = workload.operation
+    own = [_widened(array) for array in inputs[: operation.arity]]
+    match operation:
+        case Conv():
+            return _convolve(operation, own[0], own[1], workload.shape)
+        case Matmul():
+            return own[0] @ own[1]
+        case Pool():
+            return _pool(operation, own[0], workload.shape)
+        case Reduce(mode=mode):
+            axes = tuple(range(len(workload.shape), own[0].ndim))
+            return np.asarray(getattr(np, mode)(own[0].astype(np.float64), axes), np.float32)
+        case Normalize():
+            return _normalize(operation, own[0])
+        case Attention():
+            scores = evaluate(operation.scores, inputs, own[0] @ own[1].swapaxes(-1, -2))
+            weights = special.softmax(scores, -1)
+            if operation.empty_rows_zero:
+                weights[np.isneginf(scores).all(-1)] = 0
+            return weights @ own[2]
+    return None
+
+
+def _taps(
+    operation: Conv | Pool, window: Sequence[int], image: Sequence[int], result: Sequence[int]
+) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...], tuple[slice, ...]]]:
+    """Each tap of the window, the image positions it reads, and the result positions they feed."""
+    transposed = isinstance(operation, Conv) and operation.transposed
+    fine, coarse = (result, image) if transposed else (image, result)
+    for tap in itertools.product(*map(range, window)):
+        fine_part, coarse_part = [], []
+        for axis, stride in enumerate(operation.strides):
+            shift = tap[axis] * operation.dilations[axis] - operation.pads[axis]
+            positions = np.arange(coarse[axis]) * stride + shift
+            inside = np.flatnonzero((positions >= 0) & (positions < fine[axis]))
+            if inside.size:
+                coarse_part.append(slice(inside[0], inside[-1] + 1))
+                fine_part.append(slice(positions[inside[0]], positions[inside[-1]] + 1, stride))
+        if len(fine_part) == len(window):
+            read, fed = (coarse_part, fine_part) if transposed else (fine_part, coarse_part)
+            yield tap, tuple(read), tuple(fed)
+
+
+def _convolve(
+    conv: Conv, image: np.ndarray, weights: np.ndarray, shape: tuple[int, ...]
+) -> np.ndarray:
+    groups, filters, channels, *window = weights.shape
+    image = image.reshape(shape[0], groups, channels, *image.shape[2:])
+    result = np.zeros((shape[0], groups, filters, *shape[2:]), np.float32)
+    multiply = np.multiply if channels == 1 else np.matmul
+    for tap, read, fed in _taps(conv, window, image.shape[3:], shape[2:]):
+        patch = np.ascontiguousarray(image[(..., *read)])
+        pixels = patch.reshape(*patch.shape[:3], -1)
+        term = multiply(np.ascontiguousarray(weights[(..., *tap)]), pixels)
+        result[(..., *fed)] += term.reshape(*result.shape[:3], *patch.shape[3:])
+    return result.reshape(shape)
+
+
+def _pool(pool: Pool, image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    combine, start = (np.maximum, -np.inf) if pool.mode == "max" else (np.add, 0.0)
+    result = np.full(shape, start, np.float32)
+    for _, read, fed in _taps(pool, pool.window, image.shape[2:], shape[2:]):
+        result[(..., *fed)] = combine(result[(..., *fed)], image[(..., *read)])
+    return result
+
+
+def _normalize(operation: Normalize, rows: np.ndarray) -> np.ndarray:
+    wide = rows.astype(np.float64)
+    if operation.mode in ("softmax", "log_softmax"):
+        return getattr(special, operation.mode)(wide, -1).astype(np.float32)
+    if operation.mode == "layer":
+        wide = wide - wide.mean(-1, keepdims=True)
+    spread = np.sqrt(np.square(wide).mean(-1, keepdims=True) + operation.epsilon)
+    return (wide / spread).astype(np.float32)

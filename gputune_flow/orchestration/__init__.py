@@ -1,0 +1,1 @@
+"""Prefect flows, pools and artifacts."""

@@ -1,0 +1,1 @@
+"""From a program and its best configs to a bundle."""

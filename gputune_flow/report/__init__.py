@@ -1,0 +1,1 @@
+"""One report object, and its JSON, Markdown and HTML."""

@@ -1,0 +1,1 @@
+"""The CPU target: C templates built by the system's compiler."""

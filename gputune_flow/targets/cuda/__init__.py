@@ -1,0 +1,1 @@
+"""The CUDA target: CuPy, NVRTC and CUDA graphs."""

@@ -1,0 +1,1 @@
+"""CUDA templates: each is a .cu file and the module of the same name."""

@@ -1,0 +1,81 @@
+"""The small expression tree that describes fused elementwise work."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from gputune_flow.workloads.operand import Operand
+
+# Expressions compute in float32, int64 or bool, whatever their operands are stored as.
+ValueType = Literal["float", "int", "bool"]
+
+# The arguments of one operator have one type; `where` takes a bool first.
+FLOAT_OPERATORS = frozenset(
+    {"exp", "log", "sqrt", "erf", "tanh", "sigmoid", "sin", "cos", "floor", "ceil", "round"}
+    | {"pow", "to_float"}
+)
+# Integer `div` truncates, and gives 0 for a zero divisor. `max` and `min` pass NaN on.
+NUMERIC_OPERATORS = frozenset({"add", "sub", "mul", "div", "max", "min", "neg", "abs"})
+BOOL_OPERATORS = frozenset({"less", "less_equal", "equal", "and", "or", "not", "to_bool"})
+
+
+@dataclass(frozen=True)
+class Expression:
+    """An operator over its arguments, or a leaf.
+
+    Operators: the three sets above, `to_int` (truncates) and `where`. Leaves: `result` (what the
+    workload's operation computed, a float), `input` (see `read`), and the literals `float`, `int`
+    and `bool`.
+    """
+
+    op: str
+    args: tuple["Expression", ...] = ()
+    value: int | str = 0  # a float is kept as text: JSON has no infinity, and NaN equals nothing
+
+    @property
+    def number(self) -> float | int | bool:
+        """A literal's value."""
+        if self.op == "float":
+            return float(self.value)
+        return bool(self.value) if self.op == "bool" else int(self.value)
+
+    def walk(self) -> Iterator["Expression"]:
+        """Every node, arguments first."""
+        for argument in self.args:
+            yield from argument.walk()
+        yield self
+
+    def value_type(self, inputs: Sequence[Operand]) -> ValueType:
+        if self.op == "input":
+            return value_type_of(inputs[int(self.value)].dtype)
+        if self.op in NUMERIC_OPERATORS or self.op == "where":
+            return self.args[-1].value_type(inputs)
+        if self.op in BOOL_OPERATORS or self.op == "bool":
+            return "bool"
+        return "int" if self.op in ("int", "to_int") else "float"
+
+
+RESULT = Expression("result")
+
+
+def constant(number: float | int | bool) -> Expression:
+    if isinstance(number, bool):
+        return Expression("bool", value=int(number))
+    if isinstance(number, int):
+        return Expression("int", value=number)
+    return Expression("float", value=repr(float(number)))
+
+
+def read(index: int, *positions: Expression) -> Expression:
+    """The element of the workload's input `index` at the coordinates being computed.
+
+    With `positions` it is a lookup (Gather, Pad, Resize): the input has one more trailing axis for
+    each position. A negative position counts from the end; one out of range is clamped.
+    """
+    return Expression("input", positions, index)
+
+
+def value_type_of(dtype: str) -> ValueType:
+    if dtype == "bool":
+        return "bool"
+    return "float" if dtype.startswith("float") else "int"
