@@ -1,1 +1,5 @@
-"""One report object, and its JSON, Markdown and HTML."""
+"""One report object, and the JSON, Markdown and HTML that are made from it."""
+
+from gputune_flow.report.model import Report
+
+__all__ = ["Report"]

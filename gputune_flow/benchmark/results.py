@@ -1,0 +1,143 @@
+"""What a benchmark finds, as data that goes into report.json unchanged."""
+
+import math
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict
+
+from gputune_flow.workloads import Precision
+
+Verdict = Literal["faster", "same", "slower", "incorrect"]
+Rule = Literal["relative_l2", "absolute", "exact", "near_ties", "random"]
+# JSON has neither NaN nor infinity: both are written as null, which reads back as NaN.
+Number = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
+
+
+class Result(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="null", protected_namespaces=())
+
+
+class Timing(Result):
+    """One inference and a synchronise, by the host's clock."""
+
+    median_ms: Number
+    p95_ms: Number
+    mean_ms: Number
+    deviation_ms: Number
+    runs: int
+
+
+class PeerTiming(Timing):
+    setup: str  # how ONNX Runtime was set up, in words
+    precision: Precision
+
+
+class Ratio(Result):
+    """How many times as fast one side is as the other, with a 95% confidence interval."""
+
+    value: Number
+    low: Number
+    high: Number
+
+    @property
+    def verdict(self) -> Verdict:
+        return "faster" if self.low > 1 else "slower" if self.high < 1 else "same"
+
+
+class OutputAccuracy(Result):
+    """One output on its worst sample."""
+
+    name: str
+    rule: Rule
+    error: Number  # for integers, the share of elements that are wrong
+    limit: Number
+    worst_sample: int
+    correct: bool
+    problem: str = ""  # what is wrong beyond the error's size, such as a stray NaN
+    top1_agreement: Number | None = None
+
+
+class Accuracy(Result):
+    correct: bool
+    samples: int
+    random_inputs: bool
+    outputs: list[OutputAccuracy]
+
+    @property
+    def worst(self) -> OutputAccuracy | None:
+        """A wrong output if there is one, else the one with the largest error."""
+        verifiable = (output for output in self.outputs if output.rule != "random")
+        return max(verifiable, key=lambda output: (not output.correct, output.error), default=None)
+
+
+class SetupResult(Result):
+    """One way to set up ONNX Runtime that was tried for the baseline."""
+
+    setup: str
+    precision: Precision
+    status: Literal["correct", "incorrect", "failed"]
+    median_ms: Number | None = None  # a short run alone, only to choose the finalists
+    error: Number | None = None
+    reason: str = ""
+
+
+class Startup(Result):
+    seconds: dict[str, Number]  # by stage, in the order that they ran
+
+
+class Resources(Result):
+    """What the bundle takes on the device."""
+
+    weight_bytes: int
+    arena_bytes: int  # for each stream
+    allocations: int
+
+
+class KernelProfile(Result):
+    """A row of the heavy-hitter table: one task's launches, timed alone."""
+
+    key: str
+    label: str
+    count: int
+    time_us: Number  # one occurrence
+    share: Number  # of the sum over all rows, from 0 to 1
+    gflops: Number
+    gigabytes_per_second: Number
+    untuned_us: Number | None = None
+
+
+class Rate(Result):
+    """Inferences a second."""
+
+    mean: Number
+    deviation: Number
+
+
+class Throughput(Result):
+    streams: int
+    tuned: Rate
+    baseline: Rate | None = None
+
+
+class ShapeResult(Result):
+    """Everything measured for one set of input shapes. An incorrect build is not timed."""
+
+    label: str
+    input_shapes: dict[str, list[int | None]]
+    verdict: Verdict | None = None  # None where there is no baseline to compare with
+    speedup: Ratio | None = None
+    accuracy: Accuracy | None = None
+    tuned: Timing | None = None  # the public `run`
+    replay: Timing | None = None  # the bare graph replay
+    with_transfers: Timing | None = None  # `run` from and to the host's memory
+    untuned: Timing | None = None
+    baseline: PeerTiming | None = None
+    ort_default: PeerTiming | None = None
+    tensorrt: PeerTiming | None = None
+    setups: list[SetupResult] = []
+    launches: int = 0
+    segments: int = 0
+    input_bytes: int = 0
+    output_bytes: int = 0
+    profile: list[KernelProfile] = []
+    throughput: list[Throughput] = []

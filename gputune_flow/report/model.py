@@ -1,0 +1,156 @@
+"""The one report object that JSON, Markdown, HTML and the terminal are made from."""
+
+import json
+from datetime import UTC, datetime
+from typing import Literal
+
+from pydantic import Field, ValidationError, computed_field
+
+from gputune_flow.benchmark.results import (
+    Number,
+    PeerTiming,
+    Resources,
+    Result,
+    ShapeResult,
+    Startup,
+    Timing,
+    Verdict,
+)
+from gputune_flow.errors import BadInputError
+from gputune_flow.workloads import Precision, TargetName
+
+FORMAT_VERSION = 1
+
+
+class ModelSummary(Result):
+    name: str
+    location: str
+    sha256: str
+
+
+class DeviceSummary(Result):
+    target: TargetName
+    name: str
+    architecture: str
+    units: int  # usable SMs, or threads
+    share: int = 100
+
+
+class TaskRow(Result):
+    key: str
+    kind: str
+    label: str
+    count: int
+    flops: int  # of one occurrence
+    config: str
+    time_us: Number | None = None  # one occurrence, timed alone
+    cluster: int | None = None
+
+
+class FallbackRow(Result):
+    name: str
+    op_type: str
+    reason: str
+
+
+class DeviceTime(Result):
+    """One shard's stay on one device."""
+
+    device: str
+    busy_seconds: Number
+    tasks: int
+    new_trials: int
+
+
+class Ranking(Result):
+    """How well the cost model ordered candidates before they were measured."""
+
+    correlation: Number | None = None  # Spearman's, averaged over the tasks
+    first_pick: Number | None = None  # the first pick's speed as a share of the best one's
+
+
+class Tuning(Result):
+    new_trials: int = 0
+    seconds: Number = 0.0  # the search and the pass in the whole model, by the wall clock
+    budget_seconds: Number | None = None
+    seconds_by_activity: dict[str, Number] = {}
+    failures: dict[str, int] = {}  # new trials that failed, by class
+    devices: list[DeviceTime] = []
+    ranking: Ranking | None = None
+    whole_model_gain: Number | None = None  # the latency before that pass over the latency after
+
+
+class Report(Result):
+    """`verdict`, `speedup`, `tuned` and `baseline` are those of the shape that did worst."""
+
+    format_version: Literal[1] = 1
+    created_at: datetime = Field(default_factory=lambda: datetime.now(UTC))
+    model: ModelSummary
+    precision: Precision
+    device: DeviceSummary
+    versions: dict[str, str]  # gputune, driver, compiler and onnxruntime
+    bundle: str | None  # None where nothing was published
+    shapes: list[ShapeResult] = Field(min_length=1)
+    tuning: Tuning = Tuning()
+    tasks: list[TaskRow] = []  # the heaviest first
+    similar_tasks: list[tuple[str, str]] = []  # the similarity graph's edges, by task key
+    fallback_nodes: list[FallbackRow] = []
+    startup: Startup | None = None
+    resources: Resources | None = None
+    warnings: list[str] = []
+    notes: list[str] = []
+
+    @property
+    def headline(self) -> ShapeResult:
+        return min(
+            self.shapes,
+            key=lambda shape: (
+                ("incorrect", "slower", "same", "faster", None).index(shape.verdict),
+                shape.speedup.value if shape.speedup else 0,
+            ),
+        )
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def verdict(self) -> Verdict | None:
+        return self.headline.verdict
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def speedup(self) -> float | None:
+        ratio = self.headline.speedup
+        return ratio.value if ratio else None
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def tuned(self) -> Timing | None:
+        return self.headline.tuned
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def baseline(self) -> PeerTiming | None:
+        return self.headline.baseline
+
+    def to_json(self) -> str:
+        return self.model_dump_json(indent=2) + "\n"
+
+    @classmethod
+    def from_json(cls, text: str | bytes, origin: str = "The report") -> "Report":
+        """Raises BadInputError for anything but a report that this version can read."""
+        try:
+            fields = json.loads(text)
+            version = fields["format_version"]
+            newer = version > FORMAT_VERSION
+        except (ValueError, TypeError, KeyError, RecursionError):
+            raise BadInputError(f"{origin} is not a gputune report.json.") from None
+        if newer:
+            raise BadInputError(
+                f"{origin} has report format {version}, and this gputune reads up to "
+                f"{FORMAT_VERSION}. Upgrade gputune-flow."
+            )
+        try:
+            return cls.model_validate(fields)
+        except ValidationError as error:
+            first = error.errors()[0]
+            field = ".".join(map(str, first["loc"]))
+            raise BadInputError(f"{origin} is damaged: {field}: {first['msg']}.") from None
