@@ -1,0 +1,134 @@
+"""Inputs to verify and time a model with: the user's samples, or random ones."""
+
+import zipfile
+import zlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from gputune_flow.errors import BadInputError
+from gputune_flow.graph.source import limits
+from gputune_flow.graph.source.fetch import fetch, public_location
+from gputune_flow.graph.source.model import SourceModel, Variant
+from gputune_flow.graph.source.shapes import spell
+
+Sample = dict[str, np.ndarray]
+
+
+def sample_inputs(
+    source: SourceModel, variant: Variant, files: Sequence[str] = (), seed: int = 0
+) -> list[Sample]:
+    """The user's samples of this variant's shapes, or else one random sample."""
+    return user_inputs(source, variant, files) or [random_inputs(variant, seed)]
+
+
+def user_inputs(source: SourceModel, variant: Variant, files: Sequence[str]) -> list[Sample]:
+    """Those that fit this variant, perhaps none. A file that fits no variant is refused."""
+    samples = []
+    for location in files:
+        arrays = _converted(_read(location), variant, public_location(location))
+        if not any(_split(arrays, each) for each in source.variants):
+            held = " ".join(f"{name}={spell(array.shape)}" for name, array in arrays.items())
+            raise BadInputError(
+                f"--inputs {public_location(location)} holds {held}, but the model is built for "
+                f"{' or '.join(each.label for each in source.variants)}. "
+                "Choose its shapes with --dim or --shape."
+            )
+        samples += _split(arrays, variant)
+    return samples
+
+
+def random_inputs(variant: Variant, seed: int = 0) -> Sample:
+    """Standard-normal floats; 0 and 1 for the rest, which are valid indices and masks."""
+    random = np.random.default_rng(seed)
+
+    def draw(value: ir.Value, value_type: ir.TypeProtocol | None) -> Any:
+        if isinstance(value_type, ir.OptionalType):
+            return draw(value, value_type.elem_type)
+        if isinstance(value_type, ir.SequenceType):
+            return [draw(value, value_type.elem_type) for _ in range(2)]
+        assert value_type
+        dtype = value_type.dtype
+        shape = [size if isinstance(size, int) else 1 for size in value.shape or ()]
+        if dtype.is_floating_point():
+            return np.asarray(random.standard_normal(shape, np.float32), dtype.numpy())
+        bits = np.asarray(random.integers(0, 2, shape))
+        return (bits.astype(str) if dtype == ir.DataType.STRING else bits).astype(dtype.numpy())
+
+    return {str(value.name): draw(value, value.type) for value in variant.model.graph.inputs}
+
+
+def _read(location: str) -> dict[str, np.ndarray]:
+    path, shown = fetch(location), public_location(location)
+    try:
+        loaded = np.load(path, mmap_mode="r", allow_pickle=False)
+        if isinstance(loaded, np.ndarray):
+            return {"arr_0": loaded}
+        with loaded:
+            if any(each.file_size > limits.TENSOR_BYTES for each in loaded.zip.infolist()):
+                raise MemoryError
+            return {name: np.asarray(loaded[name]) for name in loaded.files}
+    except MemoryError as error:
+        raise BadInputError(f"--inputs {shown} holds an array that is too large.") from error
+    except (EOFError, OSError, ValueError, zipfile.BadZipFile, zlib.error) as error:
+        raise BadInputError(
+            f"--inputs {shown} is damaged, or not an .npz file of plain arrays. "
+            "Write it with numpy.savez(path, NAME=array)."
+        ) from error
+
+
+def _converted(arrays: dict[str, np.ndarray], variant: Variant, shown: str) -> Sample:
+    """The model's inputs, in its types. Other arrays, such as labels, are left out."""
+    inputs = {str(value.name): value for value in variant.model.graph.inputs}
+    if len(inputs) == 1 and list(arrays) == ["arr_0"]:
+        arrays = dict.fromkeys(inputs, arrays["arr_0"])
+    converted = {}
+    for name, value in inputs.items():
+        if name not in variant.input_shapes or value.dtype is None:
+            raise BadInputError(f"--inputs cannot give {name!r}, which is not a tensor.")
+        if name not in arrays:
+            listed = ", ".join(map(repr, arrays)) or "nothing"
+            raise BadInputError(f"--inputs {shown} lacks the input {name!r}. It holds {listed}.")
+        array = _as_type(arrays[name], value.dtype)
+        if array is None:
+            raise BadInputError(
+                f"--inputs {shown}: the {arrays[name].dtype} values of {name!r} do not fit the "
+                f"model's type, {value.dtype.numpy()}."
+            )
+        converted[name] = array
+    return converted
+
+
+def _as_type(array: np.ndarray, dtype: ir.DataType) -> np.ndarray | None:
+    """None if more than rounding would be lost."""
+    if dtype == ir.DataType.STRING:
+        return array.astype(str).astype(object) if array.dtype.kind in "SU" else None
+    if array.dtype.kind not in "biuf":
+        return None
+    with np.errstate(all="ignore"):
+        result = np.array(array, dtype.numpy(), order="C")
+    if dtype.is_floating_point():
+        return result if np.array_equal(np.isfinite(result), np.isfinite(array)) else None
+    return result if np.array_equal(result, array) else None
+
+
+def _split(arrays: Sample, variant: Variant) -> list[Sample]:
+    """Many samples are stacked on a new first axis, or joined along the first axis."""
+    stacks = {}
+    for name, array in arrays.items():
+        shape = variant.input_shapes[name]
+        if array.shape == shape or (shape[:1] == (1,) and array.shape == shape[1:]):
+            stacks[name] = array.reshape(1, *shape)
+        elif array.shape[1:] == shape:
+            stacks[name] = array
+        elif array.ndim == len(shape) and array.shape[1:] == shape[1:] and shape[0]:
+            count = len(array) // shape[0]
+            stacks[name] = array[: count * shape[0]].reshape(count, *shape)
+        else:
+            return []
+    counts = {len(stack) for stack in stacks.values()}
+    if len(counts) != 1:
+        return []
+    return [{name: stack[i, ...] for name, stack in stacks.items()} for i in range(counts.pop())]
