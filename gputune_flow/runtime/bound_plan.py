@@ -1,0 +1,112 @@
+"""A plan tied to one stream and arena, ready to replay."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gputune_flow.runtime.blobs import Blobs
+from gputune_flow.runtime.manifest import KernelRun, Plan, Step, TensorSpec
+from gputune_flow.runtime.segment import Segment, Values, is_on_host, memory_of
+from gputune_flow.runtime.workspace import Workspace
+from gputune_flow.targets.device import Call, Replay
+
+# ONNX Runtime picks its algorithms on the first run and lays out its memory on the second.
+WARM_UP_RUNS = 2
+
+
+class BoundPlan:
+    """`replay` queues one inference, with no copies, on the inputs of the last `run`."""
+
+    def __init__(self, plan: Plan, blobs: Blobs, workspace: Workspace) -> None:
+        self.plan = plan
+        self.workspace = workspace
+        self.segments = {step: Segment(step, blobs, workspace) for step in plan.segments}
+        self._values: Values = {}
+        self._inputs = tuple((workspace.locate(tensor), tensor.name) for tensor in plan.inputs)
+        self._outputs = tuple(
+            (workspace.locate(tensor), tensor.shape, np.dtype(tensor.dtype), tensor)
+            for tensor in plan.outputs
+        )
+        # Segments are captured on the first run: warming them up needs an input that is valid.
+        self.replay: Replay = self.sequence(plan.steps)
+        self._is_settled = not self.segments
+
+    def run(self, inputs: Sequence[Any], wanted: Sequence[int], on_device: bool) -> list[Any]:
+        """One inference on contiguous inputs, given in the plan's order."""
+        workspace = self.workspace
+        stream = workspace.stream
+        if on_device:
+            stream.wait_for_arrays()
+        for value, (address, name) in zip(inputs, self._inputs, strict=False):
+            if address is None:
+                self._values[name] = value
+            elif not (size := value.nbytes):
+                continue
+            elif type(value) is np.ndarray:
+                stream.upload(address, value)
+            else:
+                stream.copy(address, value.data.ptr, size)
+        if not self._is_settled:
+            self._capture_segments()
+        self.replay()
+        # The device is busy from here on, so allocating the results costs no latency.
+        fetch = workspace.to_device if on_device else workspace.to_host
+        results = []
+        for position in wanted:
+            address, shape, dtype, tensor = self._outputs[position]
+            if address is None:
+                results.append(self._fetch_by_name(tensor, on_device))
+            else:
+                results.append(fetch(address, shape, dtype))
+        stream.synchronize()
+        return results
+
+    def sequence(self, steps: Sequence[Step]) -> Replay:
+        """These steps as one graph, or as several around the segments that cannot be in one."""
+        workspace = self.workspace
+        pieces: list[Replay] = []
+        work: list[Call | Replay] = []
+        for step in steps:
+            if isinstance(step, KernelRun):
+                follows_launch = bool(work) and isinstance(work[-1], Call)
+                work += workspace.resident.calls(step, workspace.arena, follows_launch)
+            elif (segment := self.segments[step]).captured:
+                work.append(segment.enqueue)
+            else:
+                if work:
+                    pieces.append(workspace.stream.record(work))
+                pieces.append(partial(segment.run, self._values))
+                work = []
+        if work:
+            pieces.append(workspace.stream.record(work))
+        return pieces[0] if len(pieces) == 1 else partial(_call_each, pieces)
+
+    def _capture_segments(self) -> None:
+        if any(step.capturable for step in self.segments):
+            for _ in range(WARM_UP_RUNS):
+                self.replay()
+            self.workspace.stream.synchronize()
+            for segment in self.segments.values():
+                segment.try_capture()
+            self.replay = self.sequence(self.plan.steps)
+        self._is_settled = True
+
+    def _fetch_by_name(self, tensor: TensorSpec, on_device: bool) -> Any:
+        workspace = self.workspace
+        value = self._values[tensor.name]
+        if not is_on_host(value):
+            fetch = workspace.to_device if on_device else workspace.to_host
+            return fetch(*memory_of(value, tensor))
+        if not (on_device and tensor.is_numeric):
+            return value.copy() if value is not None else None
+        array = workspace.device.arrays.empty(value.shape, value.dtype)
+        if value.size:
+            workspace.stream.upload(array.data.ptr, value)
+        return array
+
+
+def _call_each(pieces: Sequence[Replay]) -> None:
+    for piece in pieces:
+        piece()

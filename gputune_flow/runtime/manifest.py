@@ -1,0 +1,189 @@
+"""What a bundle says about itself. docs/bundle-format.md describes the same for people."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field, JsonValue
+
+from gputune_flow.workloads import Config, DeviceInfo, Launch, Precision
+
+FORMAT_VERSION = 1
+
+Digest = str  # a blob's SHA-256, which is also its name
+Shape = tuple[int | str | None, ...]
+
+
+@dataclass(frozen=True)
+class Address:
+    """A place in the stream's arena, or in a blob of weights."""
+
+    offset: int
+    weights: Digest | None = None
+
+
+@dataclass(frozen=True)
+class TensorSpec:
+    """A dense row-major tensor. One with no address passes by name, in ONNX Runtime's memory."""
+
+    name: str
+    type: str  # as ONNX Runtime spells it, such as "tensor(float)"
+    dtype: str | None  # NumPy's name, where it has one
+    shape: Shape | None
+    address: Address | None = None
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.type.startswith("tensor(") and self.type != "tensor(string)"
+
+
+@dataclass(frozen=True)
+class StoredModel:
+    """An ONNX model whose large tensors are blobs of their own, each named by its digest."""
+
+    graph: Digest
+    tensors: tuple[Digest, ...] = ()
+
+
+@dataclass(frozen=True)
+class Fallback:
+    name: str
+    op_type: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class KernelRun:
+    task: str  # a key of Manifest.tasks
+    binary: Digest
+    launches: tuple[Launch, ...]
+    arguments: tuple[Address, ...]
+    nodes: tuple[str, ...]
+    after: tuple[int, ...]  # the steps that must have ended before this one starts
+    kind: Literal["kernel"] = "kernel"
+
+
+@dataclass(frozen=True)
+class SegmentRun:
+    model: StoredModel
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    capturable: bool
+    nodes: tuple[Fallback, ...]
+    after: tuple[int, ...]
+    optimize: bool = False  # whether ONNX Runtime may rewrite the graph
+    kind: Literal["segment"] = "segment"
+
+
+Step = Annotated[KernelRun | SegmentRun, Field(discriminator="kind")]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The model for one set of input shapes."""
+
+    label: str
+    inputs: tuple[TensorSpec, ...]
+    outputs: tuple[TensorSpec, ...]
+    steps: tuple[Step, ...]
+    arena_bytes: int
+
+    @property
+    def kernels(self) -> list[KernelRun]:
+        return [step for step in self.steps if isinstance(step, KernelRun)]
+
+    @property
+    def segments(self) -> list[SegmentRun]:
+        return [step for step in self.steps if isinstance(step, SegmentRun)]
+
+    @property
+    def launch_count(self) -> int:
+        """Of one inference, without what ONNX Runtime launches inside segments."""
+        return sum(len(kernel.launches) for kernel in self.kernels)
+
+    @property
+    def weights(self) -> list[Digest]:
+        """In the order that they are first read."""
+        tensors = [*(x for segment in self.segments for x in segment.inputs), *self.outputs]
+        addresses = [address for kernel in self.kernels for address in kernel.arguments]
+        addresses += [tensor.address for tensor in tensors if tensor.address]
+        return list(dict.fromkeys(address.weights for address in addresses if address.weights))
+
+
+@dataclass(frozen=True)
+class TaskEntry:
+    """For reports; running needs none of it."""
+
+    workload: str  # Workload.to_json
+    config: Config
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    location: str
+    sha256: str  # of the file together with its external data
+
+
+@dataclass(frozen=True)
+class Versions:
+    gputune: str
+    driver: str
+    compiler: str
+    onnxruntime: str
+
+
+@dataclass(frozen=True)
+class StoredValue:
+    """An array in NumPy's .npy format, a sequence of values, or a map as its keys and values."""
+
+    kind: Literal["array", "sequence", "map"]
+    array: Digest | None = None
+    items: tuple["StoredValue", ...] = ()
+
+    def blobs(self) -> Iterator[Digest]:
+        if self.array:
+            yield self.array
+        for item in self.items:
+            yield from item.blobs()
+
+
+@dataclass(frozen=True)
+class StoredCheck:
+    label: str
+    inputs: dict[str, StoredValue]
+    outputs: dict[str, StoredValue]
+    extras: dict[str, StoredValue]
+    criteria: dict[str, JsonValue]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    source: Source
+    versions: Versions
+    device: DeviceInfo
+    gpu_share: int
+    precision: Precision
+    inputs: tuple[TensorSpec, ...]  # over all plans: a dimension that varies is a name or None
+    outputs: tuple[TensorSpec, ...]
+    plans: tuple[Plan, ...]
+    tasks: dict[str, TaskEntry]
+    any_shape: Plan | None = None  # the original model as one segment, for all other shapes
+    checks: tuple[StoredCheck, ...] = ()
+    format_version: int = FORMAT_VERSION
+
+    @property
+    def all_plans(self) -> tuple[Plan, ...]:
+        return (*self.plans, self.any_shape) if self.any_shape else self.plans
+
+    def blobs(self) -> list[Digest]:
+        """Every blob that it names, once."""
+        named: list[Digest] = []
+        for plan in self.all_plans:
+            named += [*plan.weights, *(kernel.binary for kernel in plan.kernels)]
+            for segment in plan.segments:
+                named += [segment.model.graph, *segment.model.tensors]
+        for check in self.checks:
+            for value in (*check.inputs.values(), *check.outputs.values(), *check.extras.values()):
+                named += value.blobs()
+        return list(dict.fromkeys(named))

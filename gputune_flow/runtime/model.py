@@ -1,0 +1,114 @@
+"""The Python interface: `load` a bundle, and `run` it like an ONNX Runtime session."""
+
+import os
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import Any
+
+from gputune_flow.errors import BadInputError
+from gputune_flow.runtime.bound_plan import BoundPlan
+from gputune_flow.runtime.engine import Engine, load_engine
+from gputune_flow.runtime.feeds import FeedReader
+from gputune_flow.runtime.manifest import TensorSpec
+from gputune_flow.runtime.segment import SegmentError
+
+
+@dataclass(frozen=True)
+class Argument:
+    """An input or output. A dimension that varies is a name, or None."""
+
+    name: str
+    type: str
+    shape: list[int | str | None]
+
+
+class Model:
+    """A loaded bundle. Any number of threads may call `run`; each call takes one stream."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._manifest = manifest = engine.manifest
+        self._current_device = engine.device.current
+        self._feeds = FeedReader(manifest, engine.device.arrays, engine.spec.index)
+        self._all_outputs = tuple(range(len(manifest.outputs)))
+        self._output_positions = {each.name: at for at, each in enumerate(manifest.outputs)}
+        self._idle: SimpleQueue[list[BoundPlan]] = SimpleQueue()
+        for plans in engine.streams:
+            self._idle.put(plans)
+        self._other_shape_runs = 0
+        self._counting = threading.Lock()
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        run_options: None = None,
+    ) -> list[Any]:
+        """The named outputs, or all of them, as new arrays that are ready to use.
+
+        They are CuPy arrays if any input is on the GPU, and NumPy arrays otherwise.
+        """
+        if run_options is not None:
+            raise BadInputError("A bundle takes no run options.")
+        wanted = self._positions(output_names) if output_names else self._all_outputs
+        with self._current_device():
+            index, inputs, on_device = self._feeds.read(input_feed)
+            plans = self._idle.get()
+            try:
+                if index == self._feeds.other_shapes:
+                    return self._run_other_shape(plans[index], inputs, wanted, on_device)
+                return plans[index].run(inputs, wanted, on_device)
+            finally:
+                self._idle.put(plans)
+
+    def get_inputs(self) -> list[Argument]:
+        return [_argument(tensor) for tensor in self._manifest.inputs]
+
+    def get_outputs(self) -> list[Argument]:
+        return [_argument(tensor) for tensor in self._manifest.outputs]
+
+    @property
+    def other_shape_runs(self) -> int:
+        """How many calls had no plan for their shapes, and ran in ONNX Runtime (--any-shape)."""
+        return self._other_shape_runs
+
+    def _run_other_shape(
+        self, plan: BoundPlan, inputs: list[Any], wanted: Sequence[int], on_device: bool
+    ) -> list[Any]:
+        try:
+            outputs = plan.run(inputs, wanted, on_device)
+        except SegmentError as error:
+            cause = f"The original model cannot run {self._feeds.describe(inputs)}. {error}\n"
+            raise self._feeds.refusal(cause) from error
+        with self._counting:
+            self._other_shape_runs += 1
+        return outputs
+
+    def _positions(self, names: Sequence[str]) -> list[int]:
+        if isinstance(names, str):
+            raise BadInputError(f"Output names must be a list, such as [{names!r}].")
+        try:
+            return [self._output_positions[name] for name in names]
+        except KeyError as error:
+            gives = ", ".join(map(repr, self._output_positions))
+            raise BadInputError(f"There is no output {error}. This bundle gives {gives}.") from None
+
+
+def load(
+    path: str | os.PathLike[str],
+    device: int = 0,
+    *,
+    streams: int = 1,
+    gpu_share: int | None = None,
+) -> Model:
+    """Load a bundle. It holds native code, so load only bundles that you trust.
+
+    `device` is the GPU's CUDA ordinal. `streams` is how many calls of `run` can overlap.
+    `gpu_share` is a percentage of the GPU's SMs; by default, the one that the bundle was built for.
+    """
+    return Model(load_engine(path, device, streams, gpu_share))
+
+
+def _argument(tensor: TensorSpec) -> Argument:
+    return Argument(tensor.name, tensor.type, list(tensor.shape or ()))

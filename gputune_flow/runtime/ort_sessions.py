@@ -1,0 +1,120 @@
+"""Make ONNX Runtime sessions that run on the device they were asked for, or fail."""
+
+import contextlib
+import io
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from gputune_flow.errors import BadInputError, GputuneError
+from gputune_flow.workloads import TargetName
+
+CUDA_PROVIDER = "CUDAExecutionProvider"
+CPU_PROVIDER = "CPUExecutionProvider"
+_FATAL_ONLY = 4  # every error that ONNX Runtime logs, it also raises
+
+
+class SessionError(GputuneError):
+    """ONNX Runtime refused this model with these settings."""
+
+
+@dataclass(frozen=True)
+class SessionSettings:
+    """The defaults are ONNX Runtime's own."""
+
+    target: TargetName = "cpu"
+    optimize: bool = True
+    threads: int = 0
+    spin: bool = True  # whether idle threads spin
+    # The rest matters on CUDA only.
+    device_index: int = 0
+    stream: int | None = None  # a Stream's handle
+    tf32: bool = True
+    prefer_nhwc: bool = False
+    cuda_graph: bool = False
+    cpu_nodes: bool = True  # False refuses a model of which any node would run on the CPU
+
+
+@cache
+def import_onnxruntime(target: TargetName = "cpu") -> Any:
+    """The module, with the libraries that the target needs loaded."""
+    try:
+        import onnxruntime
+    except ImportError as error:
+        package = "onnxruntime-gpu" if target == "cuda" else "onnxruntime"
+        raise BadInputError(f"This needs ONNX Runtime: install {package}. ({error})") from error
+    if target == "cuda":
+        if CUDA_PROVIDER not in onnxruntime.get_available_providers():
+            raise BadInputError(
+                "This ONNX Runtime has no CUDA provider. Uninstall both onnxruntime and "
+                "onnxruntime-gpu, which overwrite each other, then install onnxruntime-gpu."
+            )
+        with contextlib.redirect_stdout(io.StringIO()):  # it prints about optional libraries
+            onnxruntime.preload_dlls()
+    return onnxruntime
+
+
+def make_session(
+    model: bytes | str | os.PathLike[str],
+    settings: SessionSettings,
+    external_files: Mapping[str, bytes] | None = None,
+) -> Any:
+    """An InferenceSession. `external_files` holds a model's external data by its location."""
+    onnxruntime = import_onnxruntime(settings.target)
+    options = _session_options(onnxruntime, settings)
+    if external_files:
+        contents = list(external_files.values())
+        options.add_external_initializers_from_files_in_memory(
+            list(external_files), contents, [len(content) for content in contents]
+        )
+    provider = (CUDA_PROVIDER, _cuda_options(settings)) if settings.target == "cuda" else None
+    try:
+        session = onnxruntime.InferenceSession(
+            model, options, providers=[provider or CPU_PROVIDER], enable_fallback=False
+        )
+    except Exception as error:  # its error types share no base but this
+        raise SessionError(f"ONNX Runtime cannot load the model: {error}") from error
+    if provider and CUDA_PROVIDER not in session.get_providers():
+        raise BadInputError(
+            "ONNX Runtime could not start its CUDA provider and fell back to the CPU. Install "
+            "gputune-flow's `cuda` extra, which brings cuBLAS and cuDNN, and run `gputune doctor`."
+        )
+    return session
+
+
+def run_options(synchronize: bool = True, own_graph: bool = True) -> Any:
+    """With `own_graph=False`, a session made with `cuda_graph` neither captures nor replays."""
+    options = import_onnxruntime().RunOptions()
+    options.log_severity_level = _FATAL_ONLY
+    if not synchronize:
+        options.add_run_config_entry("disable_synchronize_execution_providers", "1")
+    if not own_graph:
+        options.add_run_config_entry("gpu_graph_id", "-1")
+    return options
+
+
+def _session_options(onnxruntime: Any, settings: SessionSettings) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = settings.threads
+    if not settings.optimize:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not settings.spin:
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if settings.target == "cuda" and not settings.cpu_nodes:
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    return options
+
+
+def _cuda_options(settings: SessionSettings) -> dict[str, str]:
+    options = {
+        "device_id": settings.device_index,
+        "use_tf32": settings.tf32,
+        "prefer_nhwc": settings.prefer_nhwc,
+        "enable_cuda_graph": settings.cuda_graph,
+    }
+    if settings.stream is not None:
+        options["user_compute_stream"] = settings.stream
+    return {name: str(int(value)) for name, value in options.items()}

@@ -1,0 +1,166 @@
+"""Run nodes that have no kernel in ONNX Runtime, on our stream and in our memory."""
+
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gputune_flow.errors import DeviceError, GputuneError
+from gputune_flow.runtime.blobs import Blobs, read_blob
+from gputune_flow.runtime.manifest import SegmentRun, TensorSpec
+from gputune_flow.runtime.ort_sessions import (
+    SessionError,
+    SessionSettings,
+    import_onnxruntime,
+    make_session,
+    run_options,
+)
+from gputune_flow.runtime.workspace import Workspace
+
+# Tensors with no address, by name: an OrtValue, a GPU array, or anything that `session.run` takes.
+Values = dict[str, Any]
+
+
+class SegmentError(GputuneError):
+    """ONNX Runtime could not run a segment on this input."""
+
+
+class Segment:
+    """It runs by itself, with `run`, until `try_capture` has shown that `enqueue` is safe.
+
+    A session is never shared: a captured graph points into memory that the session would
+    release on its next ordinary run.
+    """
+
+    def __init__(self, step: SegmentRun, blobs: Blobs, workspace: Workspace) -> None:
+        self._session, self._may_capture = _open_session(step, blobs, workspace)
+        self.captured = False
+        self._step = step
+        self._workspace = workspace
+        self._place = (workspace.spec.target, workspace.spec.index)
+        self._numeric = all(tensor.is_numeric for tensor in (*step.inputs, *step.outputs))
+        self._waiting = run_options(own_graph=False)
+        self._queueing = run_options(own_graph=False, synchronize=False)
+        self._fixed_binding: Any = None
+
+    def run(self, values: Values) -> None:
+        # Binding copies an input at once if a node on the CPU reads it, so it must be ready.
+        self._workspace.stream.synchronize()
+        try:
+            if self._numeric:
+                self._run_bound(values)
+            else:
+                self._run_on_host(values)
+        except GputuneError:
+            raise
+        except Exception as error:  # ONNX Runtime's error types share no other base
+            raise SegmentError(f"ONNX Runtime failed: {error}") from error
+
+    def enqueue(self) -> None:
+        try:
+            self._session.run_with_iobinding(self._fixed_binding, self._queueing)
+        except Exception as error:
+            raise SegmentError(f"ONNX Runtime failed: {error}") from error
+
+    def try_capture(self) -> None:
+        """Call it once warm. It may overwrite the segment's outputs."""
+        if not self._may_capture:
+            return
+        self._fixed_binding = self._bind({})
+        try:
+            self._workspace.stream.record([self.enqueue])
+            self.captured = True
+        except (DeviceError, SegmentError):
+            self._may_capture = False
+            with suppress(SegmentError):
+                self.run({})  # takes up the error that CUDA keeps from the failed capture
+
+    def _run_bound(self, values: Values) -> None:
+        binding = self._bind(values)
+        self._session.run_with_iobinding(binding, self._waiting)
+        for tensor, value in zip(self._step.outputs, binding.get_outputs(), strict=True):
+            if tensor.address is None:
+                values[tensor.name] = value
+
+    def _bind(self, values: Values) -> Any:
+        binding = self._session.io_binding()
+        for tensor in self._step.inputs:
+            value = values.get(tensor.name)
+            if tensor.address:
+                binding.bind_input(*self._binding_of(tensor))
+            elif isinstance(value, import_onnxruntime().OrtValue):
+                binding.bind_ortvalue_input(tensor.name, value)
+            elif isinstance(value, np.ndarray):
+                binding.bind_cpu_input(tensor.name, value)
+            else:
+                address, shape, dtype = memory_of(value, tensor)
+                binding.bind_input(tensor.name, *self._place, np.dtype(dtype), shape, address)
+        for tensor in self._step.outputs:
+            if tensor.address:
+                binding.bind_output(*self._binding_of(tensor))
+            else:
+                binding.bind_output(tensor.name, *self._place)
+        return binding
+
+    def _binding_of(self, tensor: TensorSpec) -> tuple[Any, ...]:
+        address = self._workspace.locate(tensor)
+        return (tensor.name, *self._place, np.dtype(tensor.dtype), tensor.shape, address)
+
+    def _run_on_host(self, values: Values) -> None:
+        """I/O binding takes no strings, sequences or maps."""
+        workspace = self._workspace
+        feed = {}
+        for tensor in self._step.inputs:
+            if address := workspace.locate(tensor):
+                feed[tensor.name] = workspace.to_host(address, tensor.shape, tensor.dtype)
+            elif is_on_host(values[tensor.name]):
+                feed[tensor.name] = values[tensor.name]
+            else:
+                feed[tensor.name] = workspace.to_host(*memory_of(values[tensor.name], tensor))
+        names = [tensor.name for tensor in self._step.outputs]
+        results = self._session.run(names, feed, self._waiting)
+        for tensor, result in zip(self._step.outputs, results, strict=True):
+            if not (address := workspace.locate(tensor)):
+                values[tensor.name] = result
+            elif result.shape != tensor.shape:
+                raise SegmentError(f"{tensor.name!r} has shape {result.shape}, not {tensor.shape}.")
+            elif result.size:
+                workspace.stream.upload(address, result)
+
+
+def is_on_host(value: Any) -> bool:
+    return value is None or isinstance(value, np.ndarray | list | dict)
+
+
+def memory_of(value: Any, tensor: TensorSpec) -> tuple[int, tuple[int, ...], Any]:
+    """The address, shape and type of a value that is on the device."""
+    if isinstance(value, import_onnxruntime().OrtValue):
+        return value.data_ptr(), tuple(value.shape()), tensor.dtype
+    return value.data.ptr, value.shape, value.dtype
+
+
+def _open_session(step: SegmentRun, blobs: Blobs, workspace: Workspace) -> tuple[Any, bool]:
+    """The session, and whether nothing that it does would be missing from a captured graph."""
+    graph = read_blob(blobs, step.model.graph)
+    tensors = {digest: read_blob(blobs, digest) for digest in step.model.tensors}
+    on_cpu = workspace.spec.target == "cpu"
+    settings = SessionSettings(
+        workspace.spec.target,
+        optimize=step.optimize,
+        threads=workspace.device.info.units if on_cpu else 0,
+        spin=False,
+        device_index=workspace.spec.index,
+        stream=workspace.stream.handle,
+        tf32=workspace.precision != "fp32",
+    )
+    fixed = step.capturable and all(tensor.address for tensor in (*step.inputs, *step.outputs))
+    if fixed and not on_cpu:
+        # These two settings make ONNX Runtime refuse nodes on the CPU, copies between host and
+        # device, and control flow. That leaves GPU nodes that take an input from the host.
+        with suppress(SessionError):
+            strict = replace(settings, cuda_graph=True, cpu_nodes=False)
+            session = make_session(graph, strict, tensors)
+            places = (*session.get_input_memory_infos(), *session.get_output_memory_infos())
+            return session, all(place.name.lower() == "cuda" for place in places)
+    return make_session(graph, settings, tensors), fixed and on_cpu

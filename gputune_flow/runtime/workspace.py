@@ -1,0 +1,39 @@
+"""What one inference has to itself."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from gputune_flow.runtime.manifest import TensorSpec
+from gputune_flow.runtime.resident import Resident
+from gputune_flow.targets.device import Device, Memory, Stream
+from gputune_flow.workloads import DeviceSpec, Precision
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """A stream and its arena, with the device and the weights that they use."""
+
+    spec: DeviceSpec
+    precision: Precision
+    device: Device
+    resident: Resident
+    stream: Stream
+    arena: Memory
+
+    def locate(self, tensor: TensorSpec) -> int | None:
+        return self.resident.locate(tensor.address, self.arena) if tensor.address else None
+
+    def to_host(self, address: int, shape: Any, dtype: Any) -> np.ndarray:
+        array = np.empty(shape, dtype)
+        if array.size:
+            self.stream.download(array, address)
+        return array
+
+    def to_device(self, address: int, shape: Any, dtype: Any) -> Any:
+        """A new GPU array, which is ready once the stream has been synchronised."""
+        array = self.device.arrays.empty(shape, dtype)
+        if size := array.nbytes:
+            self.stream.copy(array.data.ptr, address, size)
+        return array
