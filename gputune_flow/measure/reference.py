@@ -26,7 +26,7 @@ def _divide(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     return np.sign(left) * np.sign(right) * (np.abs(left) // np.maximum(np.abs(right), 1))
 
 
-_OPERATORS: dict[str, Callable[..., np.ndarray]] = {
+OPERATORS: dict[str, Callable[..., np.ndarray]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -63,7 +63,7 @@ _OPERATORS: dict[str, Callable[..., np.ndarray]] = {
 def expected_outputs(workload: Workload, inputs: Arrays) -> list[np.ndarray]:
     """The outputs, for inputs of the operands' own shapes and types."""
     with np.errstate(all="ignore"):
-        result = _operate(workload, inputs)
+        result = operate(workload, inputs)
         return [
             np.broadcast_to(evaluate(expression, inputs, result), output.shape).astype(output.dtype)
             for expression, output in zip(workload.epilogue, workload.outputs, strict=True)
@@ -79,7 +79,7 @@ def evaluate(node: Expression, inputs: Arrays, result: np.ndarray | None) -> np.
         return _widened(np.asarray(node.number))
     if node.op == "input":
         return _widened(_look_up(inputs[int(node.value)], arguments))
-    return np.asarray(_OPERATORS[node.op](*arguments))
+    return np.asarray(OPERATORS[node.op](*arguments))
 
 
 def _widened(array: np.ndarray) -> np.ndarray:
@@ -98,7 +98,7 @@ def _look_up(table: np.ndarray, positions: Arrays) -> np.ndarray:
     return np.asarray(table[(*np.indices(table.shape[:rank], sparse=True), *clamped)])
 
 
-def _operate(workload: Workload, inputs: Arrays) -> np.ndarray | None:
+def operate(workload: Workload, inputs: Arrays) -> np.ndarray | None:
     operation = workload.operation
     own = [_widened(array) for array in inputs[: operation.arity]]
     match operation:

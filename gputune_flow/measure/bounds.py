@@ -1,0 +1,191 @@
+"""The range in which each element of a correct kernel's output must lie.
+
+The rounding error of the operation is carried through the epilogue, element by element. Where it
+could flip a comparison, or where the truth is not a number, the element is left undecided.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gputune_flow.measure.reference import OPERATORS, Arrays, evaluate, operate
+from gputune_flow.workloads import Attention, Conv, Expression, Matmul, Normalize, Workload
+
+# Relative errors that a correct kernel may have.
+SINGLE_SUM_ERROR = 1e-4
+REDUCED_SUM_ERROR = 4e-3  # tf32 or fp16 products
+SINGLE_FUNCTION_ERROR = 2e-5
+REDUCED_FUNCTION_ERROR = 1e-3  # the hardware's approximate tanh
+ROUNDING_ERROR = 3e-7
+
+_EXACT = frozenset({"neg", "abs", "max", "min", "floor", "ceil", "round", "to_float"})
+_ARITHMETIC = frozenset({"add", "sub", "mul", "div"})
+_NEVER_AMPLIFY = frozenset({"add", "sub", "neg", "abs", "max", "min"})
+# Approximations of these have an absolute error, also where their value is near zero.
+_ABSOLUTE_ERROR = frozenset({"erf", "tanh", "sigmoid", "sin", "cos", "log"})
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Arrays that broadcast to the output's shape. `low` and `high` have its type."""
+
+    low: np.ndarray
+    high: np.ndarray
+    undecided: np.ndarray
+
+
+@dataclass(frozen=True)
+class _Estimate:
+    value: np.ndarray
+    error: np.ndarray | None = None  # None where the value is exact
+
+
+def output_bounds(workload: Workload, inputs: Arrays) -> list[Bounds]:
+    with np.errstate(all="ignore"):
+        value = operate(workload, inputs)
+        result = None if value is None else _Estimate(value, _result_error(workload, inputs, value))
+        return [
+            _Propagation(workload, inputs, result).bounds(expression, output.dtype)
+            for expression, output in zip(workload.epilogue, workload.outputs, strict=True)
+        ]
+
+
+def _is_reduced(workload: Workload) -> bool:
+    operands = (*workload.inputs, *workload.outputs)
+    return workload.precision != "fp32" or any(x.dtype == "float16" for x in operands)
+
+
+def _typical_size(array: np.ndarray) -> float:
+    sample = array.flat[:: max(1, array.size // 1021)].astype(np.float64)
+    return math.sqrt(np.mean(np.square(sample)))
+
+
+def _result_error(workload: Workload, inputs: Arrays, result: np.ndarray) -> np.ndarray | None:
+    """A share of the element and of its terms' typical size: a sum that cancels keeps its error."""
+    operation = workload.operation
+    if getattr(operation, "mode", "") in ("max", "min"):
+        return None
+    multiplies = isinstance(operation, Conv | Matmul | Attention)
+    relative = REDUCED_SUM_ERROR if multiplies and _is_reduced(workload) else SINGLE_SUM_ERROR
+    relative += ROUNDING_ERROR * math.sqrt(workload.depth)
+    scale: float | np.ndarray
+    match operation:
+        case Attention():
+            score_error = _score_error(workload, operation, inputs)
+            scale = _typical_size(inputs[2]) * (0.5 + 4 * score_error / relative)
+        case Normalize(mode="softmax"):
+            scale = 1 / workload.shape[-1]
+        case Normalize(mode="layer", epsilon=epsilon):
+            rows = inputs[0].astype(np.float32)  # nearly equal elements magnify rounding
+            spread = rows.var(-1, keepdims=True) + epsilon
+            scale = 1 + 0.01 * np.square(rows.mean(-1, keepdims=True)) / spread
+        case Normalize():
+            scale = 1.0
+        case _:
+            sizes = map(_typical_size, inputs[: operation.arity])
+            scale = math.sqrt(workload.depth) * math.prod(sizes)
+    return np.asarray((np.abs(result) + scale) * relative)
+
+
+def _score_error(workload: Workload, attention: Attention, inputs: Arrays) -> np.ndarray:
+    """The rounding of each row's leading score, which is coarse where a mask covers the row."""
+    queries, keys = (array.astype(np.float32) for array in inputs[:2])
+    scores = evaluate(attention.scores, inputs, queries @ keys.swapaxes(-1, -2))
+    leading = np.abs(scores.max(-1, keepdims=True))
+    return np.where(np.isfinite(leading), leading * ROUNDING_ERROR, 0).astype(np.float32)
+
+
+class _Propagation:
+    def __init__(self, workload: Workload, inputs: Arrays, result: _Estimate | None) -> None:
+        self._inputs = inputs
+        self._operands = workload.inputs
+        reduced = _is_reduced(workload)
+        self._function_error = REDUCED_FUNCTION_ERROR if reduced else SINGLE_FUNCTION_ERROR
+        self._known = {} if result is None else {Expression("result"): result}
+        self._undecided = np.asarray(False)
+
+    def bounds(self, expression: Expression, dtype: str) -> Bounds:
+        if expression.value_type(self._operands) == "float" and not dtype.startswith("float"):
+            expression = Expression("to_bool" if dtype == "bool" else "to_int", (expression,))
+        estimate = self._estimate(expression)
+        low = high = estimate.value
+        if estimate.error is not None:
+            low, high = low - estimate.error, high + estimate.error
+        undecided = np.asarray(self._undecided | ~(low <= high))
+        # Rounding keeps order, so the rounded bounds hold for the rounded output.
+        return Bounds(np.asarray(low).astype(dtype), np.asarray(high).astype(dtype), undecided)
+
+    def _estimate(self, node: Expression) -> _Estimate:
+        if node not in self._known:
+            self._known[node] = self._compute(node)
+        return self._known[node]
+
+    def _compute(self, node: Expression) -> _Estimate:
+        arguments = [self._estimate(argument) for argument in node.args]
+        if node.op not in OPERATORS:
+            return _Estimate(self._leaf(node, arguments))
+        value = np.asarray(OPERATORS[node.op](*(argument.value for argument in arguments)))
+        if node.op == "to_int":
+            self._leave_undecided(~(np.abs(arguments[0].value) < 2**31))
+        if value.dtype.kind != "f":
+            for moved in self._moved(node.op, arguments):
+                self._leave_undecided(moved != value)
+            return _Estimate(value)
+        errors = self._inherited(node.op, arguments, value)
+        if node.op in _ARITHMETIC:
+            errors.append(np.abs(value) * ROUNDING_ERROR)
+        elif node.op not in _EXACT and node.op != "where":
+            floor = 1.0 if node.op in _ABSOLUTE_ERROR else 1e-30
+            errors.append((np.abs(value) + floor) * self._function_error)
+        return _Estimate(value, sum(errors[1:], errors[0]) if errors else None)
+
+    def _leaf(self, node: Expression, positions: list[_Estimate]) -> np.ndarray:
+        if not positions:
+            return evaluate(node, self._inputs, None)
+        # The positions are already known: hand them to the lookup as further inputs.
+        first = len(self._inputs)
+        reads = tuple(Expression("input", value=first + i) for i in range(len(positions)))
+        inputs = [*self._inputs, *(position.value for position in positions)]
+        return evaluate(Expression("input", reads, node.value), inputs, None)
+
+    def _inherited(
+        self, op: str, arguments: list[_Estimate], value: np.ndarray
+    ) -> list[np.ndarray]:
+        errors = [argument.error for argument in arguments if argument.error is not None]
+        if op in _NEVER_AMPLIFY or not errors:
+            return errors
+        if op == "where":
+            sides = (np.float32(0) if side.error is None else side.error for side in arguments[1:])
+            return [np.where(arguments[0].value, *sides)]
+        if op == "mul":
+            pairs = zip(arguments, reversed(arguments), strict=True)
+            return [x.error * np.abs(other.value) for x, other in pairs if x.error is not None]
+        if op in ("div", "pow"):
+            pole = arguments[1 if op == "div" else 0]
+            if pole.error is not None:
+                self._leave_undecided(np.abs(pole.value) < 2 * pole.error)
+        changes = []
+        for moved in self._moved(op, arguments):
+            self._leave_undecided(np.isnan(moved) != np.isnan(value))
+            changes.append(np.abs(moved - value))
+        return changes
+
+    def _moved(self, op: str, arguments: list[_Estimate]) -> list[np.ndarray]:
+        """The operator's value with each inexact argument at either end of its range."""
+        values = [argument.value for argument in arguments]
+        if op in ("less", "less_equal", "equal", "to_bool"):
+            errors = [argument.error for argument in arguments if argument.error is not None]
+            if errors:
+                gap = np.abs(values[0] - values[1] if len(values) == 2 else values[0])
+                self._leave_undecided((gap <= sum(errors)) & (sum(errors) > 0))
+            return []
+        return [
+            OPERATORS[op](*values[:index], argument.value + shift, *values[index + 1 :])
+            for index, argument in enumerate(arguments)
+            if argument.error is not None
+            for shift in (argument.error, -argument.error)
+        ]
+
+    def _leave_undecided(self, where: np.ndarray) -> None:
+        self._undecided = self._undecided | where

@@ -1,0 +1,102 @@
+"""Compile many sources at once, through the disk cache."""
+
+import os
+import threading
+import time
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Self
+
+from gputune_flow.errors import CompileError
+from gputune_flow.measure.child import Child, ChildDiedError
+from gputune_flow.measure.compile_cache import CompileCache
+from gputune_flow.workloads import TargetName
+
+TIMEOUT_SECONDS = 120.0
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class CompilePool:
+    """Each worker is a process, started when first needed: a compiler may crash or hang."""
+
+    def __init__(self, target: TargetName, architecture: str, workers: int | None = None) -> None:
+        self.workers = max(1, workers or usable_cores())
+        self.busy_seconds = 0.0  # summed over the workers
+        self.compiled = 0
+        self.cache_hits = 0
+        self._target = target
+        self._architecture = architecture
+        self._cache = CompileCache(target, architecture)
+        self._threads = ThreadPoolExecutor(self.workers, "gputune-compile")
+        self._children: dict[int, Child] = {}  # by thread
+        self._lock = threading.Lock()
+        self._closed = False
+
+    def submit(self, source: str) -> Future[bytes]:
+        """The future raises CompileError where the source does not compile."""
+        return self._threads.submit(self._binary, source)
+
+    def close(self) -> None:
+        """Abandons the work that is not done."""
+        self._threads.shutdown(wait=False, cancel_futures=True)
+        with self._lock:
+            self._closed = True
+            for child in self._children.values():
+                child.kill()
+        self._threads.shutdown()
+        for child in self._children.values():
+            child.stop()
+        if self.compiled:
+            self._cache.prune()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _binary(self, source: str) -> bytes:
+        binary = self._cache.get(source)
+        if binary is None:
+            binary = self._compile(source)
+            self._cache.put(source, binary)
+        else:
+            with self._lock:
+                self.cache_hits += 1
+        return binary
+
+    def _compile(self, source: str) -> bytes:
+        thread = threading.get_ident()
+        with self._lock:
+            if self._closed:
+                raise CompileError("compiling was stopped")
+            if thread not in self._children:
+                self._children[thread] = Child("gputune_flow.measure.compile_worker")
+        started = time.perf_counter()
+        try:
+            request = (self._target, self._architecture, source)
+            answer = self._children[thread].ask(request, TIMEOUT_SECONDS)
+        except (TimeoutError, ChildDiedError) as error:
+            with self._lock:
+                del self._children[thread]
+            raise CompileError(f"the compiler did not finish: {error}") from None
+        with self._lock:
+            self.busy_seconds += time.perf_counter() - started
+            self.compiled += 1
+        if isinstance(answer, Exception):
+            raise answer
+        return bytes(answer)
+
+
+def compile_all(
+    target: TargetName, architecture: str, sources: Iterable[str], workers: int | None = None
+) -> dict[str, bytes]:
+    """The binary of each distinct source. Raises CompileError."""
+    with CompilePool(target, architecture, workers) as pool:
+        futures = {source: pool.submit(source) for source in dict.fromkeys(sources)}
+        return {source: future.result() for source, future in futures.items()}

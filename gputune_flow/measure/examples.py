@@ -1,0 +1,149 @@
+"""Random inputs that suit a workload, and what a correct kernel leaves in memory for them."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gputune_flow.measure.bounds import Bounds, output_bounds
+from gputune_flow.workloads import Attention, Conv, Expression, Matmul, Operand, Workload
+
+GUARD_BYTES = 4096
+NAN_BYTE = 0xFF  # around inputs and in scratch: a float made of it spoils whatever uses it
+POISON_BYTE = 0x7B  # in outputs: huge in every type, and unlike NaN it can be compared
+
+
+@dataclass(frozen=True, eq=False)
+class Expectation:
+    """Bounds for an output's whole image, in which guard bands and gaps must keep their poison."""
+
+    low: np.ndarray
+    high: np.ndarray
+    decided: int  # for every other element, `low` lies above `high`
+
+
+@dataclass(frozen=True, eq=False)
+class Example:
+    inputs: tuple[np.ndarray, ...]  # images
+    outputs: tuple[Expectation, ...]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(x.nbytes for x in self.inputs) + sum(2 * x.low.nbytes for x in self.outputs)
+
+
+def image_bytes(size: int) -> int:
+    """An image is an operand's memory between two guard bands."""
+    return GUARD_BYTES + math.ceil(size / 256) * 256 + GUARD_BYTES
+
+
+def blank_image(size: int, byte: int) -> np.ndarray:
+    return np.full(image_bytes(size), byte, np.uint8)
+
+
+def view_in(image: np.ndarray, operand: Operand) -> np.ndarray:
+    return operand.view_of(image.view(np.uint8)[GUARD_BYTES:])
+
+
+def make_examples(workload: Workload) -> tuple[Example, Example]:
+    """Two examples that share their constants. They depend on the workload alone."""
+    generator = np.random.default_rng(int(workload.key, 16))
+    positive = False
+    first = _example(workload, generator, positive)
+    if _undecided(first) > 0.05 * math.prod(workload.shape):  # such as a logarithm's NaN
+        retry = _example(workload, generator, positive=True)
+        if _undecided(retry) < _undecided(first):
+            first, positive = retry, True
+    return first, _example(workload, generator, positive, constants_from=first)
+
+
+def _undecided(example: Example) -> int:
+    return sum(output.low.size - output.decided for output in example.outputs)
+
+
+def _example(
+    workload: Workload,
+    generator: np.random.Generator,
+    positive: bool,
+    constants_from: Example | None = None,
+) -> Example:
+    images = [
+        constants_from.inputs[index]
+        if constants_from and operand.constant
+        else _image(operand, _random_values(workload, index, generator, positive))
+        for index, operand in enumerate(workload.inputs)
+    ]
+    bounds = output_bounds(workload, list(map(view_in, images, workload.inputs)))
+    return Example(tuple(images), tuple(map(_expectation, bounds, workload.outputs)))
+
+
+def _random_values(
+    workload: Workload, index: int, generator: np.random.Generator, positive: bool
+) -> np.ndarray:
+    operand, operation = workload.inputs[index], workload.operation
+    count = operand.span_bytes // operand.itemsize
+    if operand.dtype == "bool" or _is_mask(workload, index):
+        return generator.random(count, np.float32) < 0.6
+    if not operand.dtype.startswith("float"):
+        reach, limits = _lookup_size(workload, index) or 5, np.iinfo(operand.dtype)
+        least = 1 if positive else max(-reach, limits.min)
+        return generator.integers(least, min(reach, limits.max), count, endpoint=True)
+    values = generator.random(count, np.float32)
+    values += 0.125 if positive else -0.5
+    scale = 1.0 if positive else math.sqrt(12)  # a variance of 1
+    if isinstance(operation, Conv | Matmul) and index == 1:
+        scale /= workload.depth if positive else math.sqrt(workload.depth)
+    elif isinstance(operation, Attention) and index == 0:
+        scale *= 2 / math.sqrt(operand.shape[-1])
+    values *= scale
+    if workload.precision != "fp32" and index < operation.arity:
+        values.view(np.uint32)[:] &= 0xFFFFE000  # exact in tf32 and fp16, however they round
+    return values
+
+
+def _is_mask(workload: Workload, index: int) -> bool:
+    """Attention's scores may multiply an input by a huge number, which suits only 0 and 1."""
+    operation = workload.operation
+    return isinstance(operation, Attention) and _reads(operation.scores, index)
+
+
+def _reads(expression: Expression, index: int) -> bool:
+    return any(node.op == "input" and node.value == index for node in expression.walk())
+
+
+def _lookup_size(workload: Workload, index: int) -> int:
+    """The longest axis in which this input chooses positions, or 0."""
+    sizes = [
+        workload.inputs[int(node.value)].shape[axis]
+        for expression in workload.epilogue
+        for node in expression.walk()
+        if node.op == "input"
+        for axis, position in enumerate(node.args, -len(node.args))
+        if _reads(position, index)
+    ]
+    return max(sizes, default=0)
+
+
+def _image(operand: Operand, values: np.ndarray) -> np.ndarray:
+    image = blank_image(operand.span_bytes, NAN_BYTE)
+    memory = values.astype(operand.dtype, copy=False)
+    if operand.distinct_bytes == operand.span_bytes:
+        image[GUARD_BYTES:][: memory.nbytes] = memory.view(np.uint8)
+    else:
+        once = (*(slice(None) if stride else slice(1) for stride in operand.strides), ...)
+        view_in(image, operand)[once] = operand.view_of(memory)[once]
+    return image
+
+
+def _expectation(bounds: Bounds, operand: Operand) -> Expectation:
+    undecided = np.broadcast_to(bounds.undecided, operand.shape)
+    undecided_count = int(np.count_nonzero(undecided))
+    images = []
+    for values, impossible in ((bounds.low, 1), (bounds.high, 0)):
+        image = blank_image(operand.span_bytes, POISON_BYTE)
+        view = view_in(image, operand)
+        view[...] = values
+        if undecided_count:
+            view[undecided] = impossible
+        images.append(image.view("uint8" if operand.dtype == "bool" else operand.dtype))
+    return Expectation(images[0], images[1], images[0].size - undecided_count)

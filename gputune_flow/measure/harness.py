@@ -1,0 +1,237 @@
+"""Check and time compiled kernels on an open device, in this process."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+import psutil
+
+from gputune_flow.errors import GputuneError
+from gputune_flow.measure.bounded_cache import BoundedCache
+from gputune_flow.measure.compile_cache import compile_cached
+from gputune_flow.measure.examples import (
+    GUARD_BYTES,
+    NAN_BYTE,
+    POISON_BYTE,
+    Example,
+    Expectation,
+    blank_image,
+    image_bytes,
+    make_examples,
+    view_in,
+)
+from gputune_flow.measure.workspace import Workspace
+from gputune_flow.targets.catalog import make_kernel
+from gputune_flow.targets.device import Call, Device, Replay
+from gputune_flow.targets.template import Kernel
+from gputune_flow.workloads import Config, Operand, Workload
+
+MOST_LAUNCHES = 24  # in one replay
+REPLAY_SECONDS = {"cuda": 250e-6, "cpu": 2e-3}  # long enough to hide what starting one costs
+HOPELESS = 2.5  # times the time to beat: such a kernel is not worth timing well
+
+Examples = tuple[Example, Example]
+
+
+class WrongResultError(GputuneError):
+    """A kernel computed a wrong value, or wrote where it must not."""
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float  # for one run of the kernel
+    spread: float  # how far the median replay lay above the fastest, as a share of the fastest
+
+
+@dataclass(frozen=True, eq=False)
+class Loaded:
+    workload: Workload
+    kernel: Kernel
+    binary: Any  # from Device.load
+
+
+def check_config(device: Device, workload: Workload, config: Config) -> None:
+    """Compile and run one config. Raises WrongResultError, or CompileError."""
+    kernel = make_kernel(workload, device.info, config)
+    binary = compile_cached(device.info.target, device.info.architecture, kernel.source)
+    check_kernel(device, workload, kernel, binary)
+
+
+def check_kernel(device: Device, workload: Workload, kernel: Kernel, binary: bytes) -> None:
+    Harness(device).check(Loaded(workload, kernel, device.load(binary)))
+
+
+class Harness:
+    """Keeps each workload's examples and packed weights between candidates."""
+
+    def __init__(self, device: Device) -> None:
+        self._info = device.info
+        on_gpu = device.info.target == "cuda"
+        host_bytes = psutil.virtual_memory().available // 8 if on_gpu else 192 << 20
+        self.workspace = Workspace(device, resident_bytes=4 << 30 if on_gpu else 32 << 20)
+        self.examples: BoundedCache[Examples] = BoundedCache(
+            host_bytes, lambda pair: sum(example.nbytes for example in pair)
+        )
+        self._packed: BoundedCache[np.ndarray] = BoundedCache(host_bytes // 4, lambda x: x.nbytes)
+
+    def check(self, loaded: Loaded) -> None:
+        """Two runs in a row on different inputs; the second finds the scratch of the first."""
+        workload, space = loaded.workload, self.workspace
+        examples = self._examples(workload)
+        offsets = self._lay_out(loaded, examples[0])
+        space.reserve(offsets[-1])
+        replay = space.stream.record(self._calls(loaded, offsets[:-1]))
+        output_offsets = offsets[len(workload.inputs) :]
+        if loaded.kernel.scratch_bytes:
+            space.fill(offsets[-2], offsets[-1] - offsets[-2], NAN_BYTE)
+        for example in examples:
+            images = self._write_inputs(loaded, example, offsets)
+            for offset, expectation in zip(output_offsets, example.outputs, strict=False):
+                space.fill(offset, expectation.low.nbytes, POISON_BYTE)
+            replay()
+            for index, expectation in enumerate(example.outputs):
+                self._check_output(index, workload, output_offsets[index], expectation)
+        for index, image in enumerate(images):
+            if not space.holds(offsets[index], image):
+                raise WrongResultError(f"it wrote to input {index}, or beside it")
+        if loaded.kernel.scratch_bytes:
+            for offset in (offsets[-2], offsets[-1] - GUARD_BYTES):
+                if (space.read(offset, np.empty(GUARD_BYTES, np.uint8)) != NAN_BYTE).any():
+                    raise WrongResultError("it wrote outside its scratch buffer")
+
+    def time(
+        self, rivals: Sequence[Loaded], rounds: int, cold_weights: bool, to_beat: float = math.inf
+    ) -> list[Timing]:
+        """Time checked kernels of one workload, taking turns.
+
+        With `cold_weights` each launch reads its own copy of the weights, from beyond the cache.
+        """
+        space, stream = self.workspace, self.workspace.stream
+        workload = rivals[0].workload
+        example = self._examples(workload)[0]
+        layouts = [self._lay_out(rival, example) for rival in rivals]
+        constants = [x.distinct_bytes for x in workload.inputs if x.constant]
+        cold_weights = cold_weights and bool(constants)
+        copies = min(MOST_LAUNCHES, 2 + self._info.cache_bytes // max(1, sum(constants)))
+        copies = copies if cold_weights else 1
+        sizes = [
+            self._rotated(x, layout, copies)[1] for x, layout in zip(rivals, layouts, strict=True)
+        ]
+        *starts, end = accumulate(sizes, initial=0)
+        flushed = self._info.cache_bytes // 512 * 256 if cold_weights else 0
+        space.reserve(end + 2 * flushed)
+
+        turns = [
+            self._stage(rival, example, [start + offset for offset in layout], copies)
+            for rival, layout, start in zip(rivals, layouts, starts, strict=True)
+        ]
+        singles = [stream.record(turn[0]) for turn in turns]
+        fastest = min(stream.time(single) for single in singles for _ in range(2))
+        if fastest > max(HOPELESS * to_beat, REPLAY_SECONDS[self._info.target]):
+            rounds = 1
+        launches = min(MOST_LAUNCHES, math.ceil(REPLAY_SECONDS[self._info.target] / fastest))
+        replays: list[Replay] = [
+            stream.record([call for launch in range(launches) for call in turn[launch % copies]])
+            for turn in turns
+        ]
+        samples: list[list[float]] = [[] for _ in rivals]
+        for _ in range(rounds):
+            for replay, times in zip(replays, samples, strict=True):
+                if flushed:
+                    stream.copy(space.address(end), space.address(end + flushed), flushed)
+                times.append(stream.time(replay) / launches)
+        return [_summarise(times) for times in samples]
+
+    def _examples(self, workload: Workload) -> Examples:
+        return self.examples.get(workload.key, partial(make_examples, workload))
+
+    def _input_images(self, loaded: Loaded, example: Example) -> list[np.ndarray]:
+        def pack(index: int) -> np.ndarray:
+            view = view_in(example.inputs[index], loaded.workload.inputs[index])
+            packed = np.ascontiguousarray(loaded.kernel.packings[index](view))
+            image = blank_image(packed.nbytes, NAN_BYTE)
+            image[GUARD_BYTES:][: packed.nbytes] = packed.reshape(-1).view(np.uint8)
+            return image
+
+        images = list(example.inputs)
+        for index, packing in loaded.kernel.packings.items():
+            key = (loaded.workload.key, index, packing)
+            images[index] = self._packed.get(key, partial(pack, index))
+        return images
+
+    def _write_inputs(
+        self, loaded: Loaded, example: Example, offsets: Sequence[int]
+    ) -> list[np.ndarray]:
+        images = self._input_images(loaded, example)
+        for offset, image in zip(offsets, images, strict=False):
+            self.workspace.write(offset, image)
+        return images
+
+    def _lay_out(self, loaded: Loaded, example: Example) -> list[int]:
+        """Where the image of each of the kernel's pointers starts, and where the last one ends."""
+        sizes = [image.nbytes for image in self._input_images(loaded, example)]
+        sizes += [output.low.nbytes for output in example.outputs]
+        if loaded.kernel.scratch_bytes:
+            sizes.append(image_bytes(loaded.kernel.scratch_bytes))
+        return list(accumulate(sizes, initial=0))
+
+    def _calls(self, loaded: Loaded, offsets: Sequence[int]) -> list[Call]:
+        addresses = tuple(self.workspace.address(offset + GUARD_BYTES) for offset in offsets)
+        return [Call(loaded.binary, launch, addresses) for launch in loaded.kernel.launches]
+
+    @staticmethod
+    def _rotated(loaded: Loaded, layout: list[int], copies: int) -> tuple[list[list[int]], int]:
+        """The pointers' offsets for each copy of the constants, and where the last copy ends."""
+        *offsets, end = layout
+        turns = [list(offsets) for _ in range(copies)]
+        for turn in turns[1:]:
+            for index, operand in enumerate(loaded.workload.inputs):
+                if operand.constant:
+                    turn[index], end = end, end + layout[index + 1] - layout[index]
+        return turns, end
+
+    def _stage(
+        self, loaded: Loaded, example: Example, layout: list[int], copies: int
+    ) -> list[list[Call]]:
+        """Write the inputs, and return the calls of one run for each copy of the constants."""
+        turns, _ = self._rotated(loaded, layout, copies)
+        images = self._write_inputs(loaded, example, layout)
+        for turn in turns[1:]:
+            for offset, first, image in zip(turn, layout, images, strict=False):
+                if offset != first:
+                    self.workspace.write(offset, image)
+        return [self._calls(loaded, turn) for turn in turns]
+
+    def _check_output(
+        self, index: int, workload: Workload, offset: int, expectation: Expectation
+    ) -> None:
+        low, high = expectation.low, expectation.high
+        if self.workspace.count_within(offset, low, high) != expectation.decided:
+            found = self.workspace.read(offset, low)
+            problem = _explain(workload.outputs[index], found, expectation)
+            raise WrongResultError(f"output {index}: {problem}")
+
+
+def _summarise(times: list[float]) -> Timing:
+    # Interference only ever adds time, so the faster half is the better witness.
+    ordered = sorted(times)
+    faster_half = ordered[: (len(ordered) + 1) // 2]
+    return Timing(statistics.fmean(faster_half), faster_half[-1] / ordered[0] - 1)
+
+
+def _explain(operand: Operand, image: np.ndarray, expectation: Expectation) -> str:
+    found, low, high = (view_in(x, operand) for x in (image, expectation.low, expectation.high))
+    wrong = (low <= high) & ~((found >= low) & (found <= high))
+    if not wrong.any():
+        return "it wrote outside the output's elements"
+    first = tuple(int(position) for position in np.argwhere(wrong)[0])
+    unwritten = set(found[first].tobytes()) == {POISON_BYTE}
+    return (
+        f"{np.count_nonzero(wrong)} of {wrong.size} elements are wrong; {list(first)} is "
+        f"{'unwritten' if unwritten else found[first]}, not in {low[first]} to {high[first]}"
+    )

@@ -1,0 +1,83 @@
+"""The device memory in which candidates run, and comparisons that stay on the device."""
+
+import numpy as np
+
+from gputune_flow.measure.bounded_cache import BoundedCache
+from gputune_flow.targets.device import Device, Memory
+
+
+class Workspace:
+    """One arena that every candidate reuses, and device copies of the host arrays that fill it."""
+
+    def __init__(self, device: Device, resident_bytes: int) -> None:
+        self._device = device
+        self.stream = device.new_stream()
+        # An entry holds on to its host array, so that the array's id stays its own.
+        self._resident: BoundedCache[tuple[np.ndarray, Memory]] = BoundedCache(
+            resident_bytes, lambda entry: entry[0].nbytes
+        )
+        self._fillers: dict[int, np.ndarray] = {}
+        self._arena = device.allocate(256)
+
+    def reserve(self, size: int) -> None:
+        """Grow the arena to `size` bytes. Earlier addresses and contents are then void."""
+        if size > self._arena.array.size:
+            self.stream.synchronize()
+            self._arena = self._device.allocate(size)
+
+    def release(self) -> None:
+        self.stream.synchronize()
+        self._resident.clear()
+        self._arena = self._device.allocate(256)
+
+    def address(self, offset: int) -> int:
+        return self._arena.address + offset
+
+    def write(self, offset: int, image: np.ndarray) -> None:
+        self.stream.copy(self.address(offset), self._on_device(image).address, image.nbytes)
+
+    def fill(self, offset: int, size: int, byte: int) -> None:
+        if byte not in self._fillers or self._fillers[byte].size < size:
+            self._fillers[byte] = np.full(size, byte, np.uint8)
+        self.stream.copy(self.address(offset), self._on_device(self._fillers[byte]).address, size)
+
+    def read(self, offset: int, like: np.ndarray) -> np.ndarray:
+        contents = np.empty_like(like)
+        self.stream.download(contents, self.address(offset))
+        return contents
+
+    def count_within(self, offset: int, low: np.ndarray, high: np.ndarray) -> int:
+        """How many elements at `offset` lie within their bounds."""
+        least, most = (self._on_device(x).array[: x.nbytes].view(x.dtype) for x in (low, high))
+        found = self._arena.array[offset : offset + low.nbytes].view(low.dtype)
+        self.stream.synchronize()
+        return self._count((found >= least) & (found <= most))
+
+    def holds(self, offset: int, image: np.ndarray) -> bool:
+        expected = self._on_device(image).array[: image.nbytes].view(np.int64)
+        found = self._arena.array[offset : offset + image.nbytes].view(np.int64)
+        self.stream.synchronize()
+        return self._count(found == expected) == expected.size
+
+    def repair(self) -> bool:
+        """Undo stray writes to the device copies, and say whether there were any."""
+        for array, memory in self._resident.values():
+            contents = np.empty(array.nbytes, np.uint8)
+            self.stream.download(contents, memory.address)
+            if not np.array_equal(contents, array.view(np.uint8)):
+                self._resident.clear()
+                return True
+        return False
+
+    def _count(self, mask: np.ndarray) -> int:
+        # Counting on the host is faster than CuPy is to compile a reduction.
+        return int(np.count_nonzero(mask if self._device.arrays is np else mask.get()))  # type: ignore[attr-defined]
+
+    def _on_device(self, array: np.ndarray) -> Memory:
+        def upload() -> tuple[np.ndarray, Memory]:
+            memory = self._device.allocate(array.nbytes)
+            self.stream.upload(memory.address, array)
+            self.stream.synchronize()  # queued copies may read memory that this entry evicts
+            return array, memory
+
+        return self._resident.get(id(array), upload)[1]
