@@ -75,7 +75,7 @@ def _local_path(location: str) -> Path:
 
 
 def _without_credentials(text: str) -> str:
-    return re.sub(r"(://)(?:[^/@\s]*@)?([^?\s]*)(?:\?[^\s']*)?", r"\1\2", text)
+    return re.sub(r"(://)(?:[^/?]*@)?([^?]*)(?:\?[^\s']*)?", r"\1\2", text)
 
 
 def _download(url: str, destination: Path) -> None:
