@@ -1,0 +1,106 @@
+"""The build stage: compile the chosen kernels, pack the weights, and make the bundle."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from importlib import metadata
+from pathlib import Path
+
+from gputune_flow.measure.compile_cache import compiler_version
+from gputune_flow.measure.compile_pool import CompilePool
+from gputune_flow.pipeline.extract import Extracted
+from gputune_flow.plan.kernels import KernelLibrary
+from gputune_flow.plan.onnx_models import declared_shapes, read_original, store_original
+from gputune_flow.plan.planner import Configs, Planner
+from gputune_flow.plan.signature import common_tensors
+from gputune_flow.runtime.blobs import MemoryBlobs
+from gputune_flow.runtime.bundle import Bundle, write_bundle
+from gputune_flow.runtime.checks import Check, store_check
+from gputune_flow.runtime.manifest import Manifest, Plan, SegmentRun, Source, TaskEntry, Versions
+from gputune_flow.runtime.ort_sessions import import_onnxruntime
+from gputune_flow.targets.catalog import default_config
+from gputune_flow.targets.device import Device, open_device
+from gputune_flow.workloads import DeviceSpec
+
+ANY_SHAPE_LABEL = "any shape"
+
+
+def build_bundle(
+    extracted: Extracted,
+    spec: DeviceSpec,
+    configs: Configs,
+    path: Path,
+    check: Sequence[Check] | None = None,
+) -> Manifest:
+    """Write the bundle. `check` is what `gputune verify` will run."""
+    bundle = with_checks(assemble(extracted, spec, configs), check or ())
+    write_bundle(bundle, path)
+    return bundle.manifest
+
+
+def assemble(extracted: Extracted, spec: DeviceSpec, configs: Configs) -> Bundle:
+    """The bundle, in memory. A task that `configs` lacks takes its default config."""
+    device = open_device(spec)
+    blobs = MemoryBlobs()
+    workloads = {task.workload.key: task.workload for task in extracted.tasks}
+    chosen = {
+        key: configs.get(key) or default_config(workload, device.info)
+        for key, workload in workloads.items()
+    }
+    with CompilePool(spec.target, device.info.architecture) as pool:
+        library = KernelLibrary(device.info, pool, blobs)
+        for key, workload in workloads.items():
+            library.request(workload, chosen[key])
+        plans = tuple(
+            Planner(program, library).plan(variant.label, chosen)
+            for program, variant in zip(extracted.programs, extracted.source.variants, strict=True)
+        )
+    source = extracted.source
+    manifest = Manifest(
+        source=Source(source.name, source.location, source.sha256),
+        versions=_versions(device),
+        device=device.info,
+        gpu_share=spec.share,
+        precision=extracted.precision,
+        inputs=common_tensors([plan.inputs for plan in plans], {}, any_shape=False),
+        outputs=common_tensors([plan.outputs for plan in plans], {}, any_shape=False),
+        plans=plans,
+        tasks={key: TaskEntry(each.to_json(), chosen[key]) for key, each in workloads.items()},
+    )
+    if len(plans) > 1 or extracted.options.any_shape:
+        manifest = _with_varying_shapes(manifest, extracted, blobs)
+    return Bundle(manifest, blobs)
+
+
+def with_checks(bundle: Bundle, checks: Sequence[Check]) -> Bundle:
+    """For a bundle from `assemble`."""
+    blobs = bundle.blobs
+    assert isinstance(blobs, MemoryBlobs)
+    stored = tuple(store_check(check, blobs) for check in checks)
+    return Bundle(replace(bundle.manifest, checks=stored), blobs)
+
+
+def _with_varying_shapes(manifest: Manifest, extracted: Extracted, blobs: MemoryBlobs) -> Manifest:
+    any_shape = extracted.options.any_shape
+    original = read_original(extracted.source)
+    declared = declared_shapes((*original.graph.output, *original.graph.input))
+    inputs = common_tensors([plan.inputs for plan in manifest.plans], declared, any_shape)
+    outputs = common_tensors([plan.outputs for plan in manifest.plans], declared, any_shape)
+    manifest = replace(manifest, inputs=inputs, outputs=outputs)
+    if not any_shape:
+        return manifest
+    model = store_original(original, extracted.source, blobs)
+    whole = SegmentRun(model, inputs, outputs, capturable=False, nodes=(), after=(), optimize=True)
+    return replace(manifest, any_shape=Plan(ANY_SHAPE_LABEL, inputs, outputs, (whole,), 0))
+
+
+def _versions(device: Device) -> Versions:
+    try:
+        own = metadata.version("gputune-flow")
+    except metadata.PackageNotFoundError:
+        own = "checkout"
+    return Versions(
+        gputune=own,
+        driver=device.driver_version,
+        compiler=compiler_version(device.info.target),
+        onnxruntime=import_onnxruntime().__version__,
+    )
