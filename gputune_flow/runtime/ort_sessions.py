@@ -12,6 +12,7 @@ from gputune_flow.errors import BadInputError, GputuneError
 from gputune_flow.workloads import TargetName
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
+TENSORRT_PROVIDER = "TensorrtExecutionProvider"
 CPU_PROVIDER = "CPUExecutionProvider"
 _FATAL_ONLY = 4  # every error that ONNX Runtime logs, it also raises
 
@@ -28,6 +29,7 @@ class SessionSettings:
     optimize: bool = True
     threads: int = 0
     spin: bool = True  # whether idle threads spin
+    dimensions: tuple[tuple[str, int], ...] = ()  # sizes for the model's symbolic dimensions
     # The rest matters on CUDA only.
     device_index: int = 0
     stream: int | None = None  # a Stream's handle
@@ -35,6 +37,7 @@ class SessionSettings:
     prefer_nhwc: bool = False
     cuda_graph: bool = False
     cpu_nodes: bool = True  # False refuses a model of which any node would run on the CPU
+    tensorrt: tuple[tuple[str, str], ...] | None = None  # that provider's options, to put it first
 
 
 @cache
@@ -69,14 +72,15 @@ def make_session(
         options.add_external_initializers_from_files_in_memory(
             list(external_files), contents, [len(content) for content in contents]
         )
-    provider = (CUDA_PROVIDER, _cuda_options(settings)) if settings.target == "cuda" else None
     try:
         session = onnxruntime.InferenceSession(
-            model, options, providers=[provider or CPU_PROVIDER], enable_fallback=False
+            model, options, providers=_providers(settings), enable_fallback=False
         )
     except Exception as error:  # its error types share no base but this
         raise SessionError(f"ONNX Runtime cannot load the model: {error}") from error
-    if provider and CUDA_PROVIDER not in session.get_providers():
+    if settings.tensorrt is not None and TENSORRT_PROVIDER not in session.get_providers():
+        raise SessionError("ONNX Runtime could not start its TensorRT provider.")
+    if settings.target == "cuda" and CUDA_PROVIDER not in session.get_providers():
         raise BadInputError(
             "ONNX Runtime could not start its CUDA provider and fell back to the CPU. Install "
             "gputune-flow's `cuda` extra, which brings cuBLAS and cuDNN, and run `gputune doctor`."
@@ -99,6 +103,8 @@ def _session_options(onnxruntime: Any, settings: SessionSettings) -> Any:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.intra_op_num_threads = settings.threads
+    for name, size in settings.dimensions:
+        options.add_free_dimension_override_by_name(name, size)
     if not settings.optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     if not settings.spin:
@@ -106,6 +112,13 @@ def _session_options(onnxruntime: Any, settings: SessionSettings) -> Any:
     if settings.target == "cuda" and not settings.cpu_nodes:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     return options
+
+
+def _providers(settings: SessionSettings) -> list[tuple[str, dict[str, str]]]:
+    if settings.target == "cpu":
+        return [(CPU_PROVIDER, {})]
+    first = [] if settings.tensorrt is None else [(TENSORRT_PROVIDER, dict(settings.tensorrt))]
+    return [*first, (CUDA_PROVIDER, _cuda_options(settings))]
 
 
 def _cuda_options(settings: SessionSettings) -> dict[str, str]:
