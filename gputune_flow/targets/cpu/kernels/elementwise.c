@@ -1,0 +1,7 @@
+// An epilogue alone: arithmetic, copies, casts and lookups.
+#include "kernel.h"
+#include "spans.h"
+
+INLINE void compute_span(Pointers pointers, int64 row, int64 first, int64 count) {
+    VECTORISED for (int64 at = 0; at < count; at++) finish(pointers, row, first + at, 0);
+}

@@ -1,0 +1,64 @@
+// GROUPS matrix products of ROWS x DEPTH by DEPTH x COLUMNS, the right side in panels.
+//
+// An item is BLOCK_TILES tiles of one panel. A row's terms lie in segments of SEGMENT_LENGTH
+// evenly spaced floats. All the tiles use PASS_SEGMENTS segments of the panel while those are in
+// the first-level cache, and between them they fetch the next ones.
+#include "tile.h"
+
+#define PANELS CEIL_DIV(COLUMNS, PANEL_WIDTH)
+#define BLOCK_ROWS (BLOCK_TILES * TILE_ROWS)
+#define BLOCKS CEIL_DIV(ROWS, BLOCK_ROWS)
+#define SEGMENTS (DEPTH / SEGMENT_LENGTH)
+#define PASS_LENGTH (PASS_SEGMENTS * SEGMENT_LENGTH)
+#define AHEAD_STEP (PREFETCH ? CEIL_DIV(PANEL_WIDTH, BLOCK_TILES) : 0)
+
+// Receives a run of finished sums.
+INLINE void deliver(Pointers pointers, int64 group, int64 row, int64 first, int64 count,
+                    const float *sums);
+
+// A function of its own, so that nothing else competes for the registers.
+static __attribute__((noinline)) void multiply_pass(Tile totals, const float *const *starts,
+                                                    const float *panel, int64 first_segment,
+                                                    const float *ahead) {
+    const float *rows[TILE_ROWS];
+    Tile sums;
+    UNROLLED for (int row = 0; row < TILE_ROWS; row++) rows[row] = starts[row];
+    FOR_EACH_SUM(row, vector) sums[row][vector] = (Vector){0};
+    const int64 end = least(first_segment + PASS_SEGMENTS, SEGMENTS);
+    int64 segment = first_segment;
+    do {
+        multiply_tile(sums, rows, SEGMENT_OFFSET(segment), TERM_STRIDE,
+                      panel + segment * SEGMENT_LENGTH * PANEL_WIDTH, SEGMENT_LENGTH, ahead,
+                      AHEAD_STEP);
+        ahead += SEGMENT_LENGTH * AHEAD_STEP;
+    } while (PASS_SEGMENTS > 1 && ++segment < end);
+    if (first_segment > 0) FOR_EACH_SUM(row, vector) sums[row][vector] += totals[row][vector];
+    FOR_EACH_SUM(row, vector) totals[row][vector] = sums[row][vector];
+}
+
+INLINE void multiply_item(Pointers pointers, int64 item, const float *left, const float *panels) {
+    const int64 group = item / (BLOCKS * PANELS);
+    const int64 first_row = (PANELS_OUTER ? item : item / PANELS) % BLOCKS * BLOCK_ROWS;
+    const int64 panel_index = (PANELS_OUTER ? item / BLOCKS : item) % PANELS;
+    const float *panel = panels + (RIGHT_MATRIX(group) * PANELS + panel_index) * DEPTH * PANEL_WIDTH;
+    const int64 row_count = least(BLOCK_ROWS, ROWS - first_row);
+    const int64 tiles = CEIL_DIV(row_count, TILE_ROWS);
+
+    const float *starts[BLOCK_ROWS];  // rows past the end repeat the last one
+    for (int64 row = 0; row < tiles * TILE_ROWS; row++)
+        starts[row] = left + GROUP_OFFSET(group) + ROW_OFFSET(least(first_row + row, ROWS - 1));
+
+    Tile totals[BLOCK_TILES] ALIGNED;
+    for (int64 segment = 0; segment < SEGMENTS; segment += PASS_SEGMENTS) {
+        const float *next = panel + least(segment * SEGMENT_LENGTH + PASS_LENGTH, DEPTH) * PANEL_WIDTH;
+        for (int64 tile = 0; tile < tiles; tile++) {
+            const float *ahead = next + tile * PASS_LENGTH * AHEAD_STEP;
+            multiply_pass(totals[tile], starts + tile * TILE_ROWS, panel, segment, ahead);
+        }
+    }
+
+    const int64 first = panel_index * PANEL_WIDTH;
+    const int64 count = COLUMNS % PANEL_WIDTH ? least(PANEL_WIDTH, COLUMNS - first) : PANEL_WIDTH;
+    for (int64 row = 0; row < row_count; row++)
+        deliver(pointers, group, first_row + row, first, count, (float *)totals + row * PANEL_WIDTH);
+}

@@ -1,0 +1,32 @@
+// The sum, largest or smallest of TERMS values for each result. Sums are totalled in double, so
+// that their error does not grow with their length.
+#include "kernel.h"
+#include "spans.h"
+
+#define CHUNK 512
+
+INLINE void compute_span(Pointers pointers, int64 row, int64 first, int64 count) {
+    const int64 start = ROW_OFFSET(row) + first * COLUMN_STRIDE;
+    TOTAL totals[SPAN_WIDTH];
+    for (int64 at = 0; at < count; at++) totals[at] = START;
+    for (int64 run = 0; run < RUNS; run++) {
+        const int64 run_start = start + RUN_OFFSET(run);
+#if SPAN_WIDTH > 1  // neighbouring results read neighbouring values
+        for (int64 term = 0; term < RUN_LENGTH; term++) {
+            VECTORISED for (int64 at = 0; at < count; at++) {
+                const int64 offset = run_start + term * TERM_STRIDE + at * COLUMN_STRIDE;
+                totals[at] = COMBINE(totals[at], read_input0(pointers, offset));
+            }
+        }
+#else
+        for (int64 done = 0; done < RUN_LENGTH; done += CHUNK) {
+            const int64 length = least(CHUNK, RUN_LENGTH - done);
+            float values[CHUNK];
+            VECTORISED for (int64 at = 0; at < length; at++)
+                values[at] = read_input0(pointers, run_start + (done + at) * TERM_STRIDE);
+            totals[0] = COMBINE(totals[0], FOLD(values, length));
+        }
+#endif
+    }
+    VECTORISED for (int64 at = 0; at < count; at++) finish(pointers, row, first + at, totals[at]);
+}

@@ -1,0 +1,54 @@
+"""Pooling and depthwise convolution, vectorised across channels."""
+
+import numpy as np
+
+from gputune_flow.targets.c_source import defines
+from gputune_flow.targets.cpu.kernels import source, spans
+from gputune_flow.targets.template import Kernel, Knobs, Packing
+from gputune_flow.workloads import Conv, DeviceInfo, Pool, Workload
+
+NAME = "window"
+SOURCES = source.sources("window.c", "window.py", "spans.h", "spans.py")
+
+space, default, features = spans.space, spans.default, spans.features
+
+
+def accepts(workload: Workload, device: DeviceInfo) -> bool:
+    if isinstance(workload.operation, Conv) and not workload.operation.transposed:
+        return workload.inputs[1].shape[1:3] == (1, 1)
+    return workload.kind == "pool"
+
+
+def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
+    operation, image = workload.operation, workload.inputs[0]
+    assert isinstance(operation, Conv | Pool)
+    cut = spans.Spans.of(workload, source.PIXELS_BY_CHANNELS, 512, knobs["grain"])
+    own = cut.defines() + source.image_defines(image, operation.pads)
+    packings: dict[int, Packing] = {}
+    if isinstance(operation, Pool):
+        mode, window = operation.mode.upper(), operation.window
+    else:
+        weights = workload.inputs[1]
+        mode, window = "WEIGHTED", (weights.shape[3], weights.shape[4])
+        if weights.constant:
+            packings[1] = _taps_by_channels
+        else:
+            own += source.axes_macro("WEIGHT_TAP_OFFSET", weights, (3, 4))
+            own += defines(WEIGHT_CHANNEL_STRIDE=weights.strides[0])
+    own += defines(
+        MODE=mode,
+        RESULT_HEIGHT=workload.shape[2],
+        RESULT_WIDTH=workload.shape[3],
+        WINDOW_HEIGHT=window[0],
+        WINDOW_WIDTH=window[1],
+        STRIDE_Y=operation.strides[0],
+        STRIDE_X=operation.strides[1],
+        DILATION_Y=operation.dilations[0],
+        DILATION_X=operation.dilations[1],
+    )
+    text = source.assemble(SOURCES[0], workload, device, source.PIXELS_BY_CHANNELS, own)
+    return Kernel(text, (source.launch("compute", cut.items),), packings=packings)
+
+
+def _taps_by_channels(weights: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(weights.reshape(len(weights), -1).T, np.float32)
