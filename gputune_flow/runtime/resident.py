@@ -60,7 +60,7 @@ class Resident:
     def calls(self, kernel: KernelRun, arena: Memory, follows_launch: bool) -> list[Call]:
         """Only a launch that follows another of ours may start early."""
         first, *later = kernel.launches
-        if not follows_launch:
+        if first.starts_early and not follows_launch:
             first = replace(first, starts_early=False)
         addresses = tuple(self.locate(address, arena) for address in kernel.arguments)
         return [Call(self._binaries[kernel.binary], each, addresses) for each in (first, *later)]

@@ -1,0 +1,148 @@
+"""The last pass: the whole model judges between configs that were close when timed alone."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from gputune_flow.errors import CompileError
+from gputune_flow.plan.duel import Outcome, duel
+from gputune_flow.plan.live_model import LiveModel
+from gputune_flow.plan.planner import Configs
+from gputune_flow.workloads import Config
+
+# How a launch overlaps the one before it. Only a chain of different kernels shows its effect.
+OVERLAP = "overlap"
+OVERLAP_VALUES = (0, 1, 2)
+RUNNERS_UP = 3
+MOST_SLOWDOWN = 1.3  # a config that is slower than this alone does not win in the model
+CLOSING_SHARE = 0.1  # of the time, kept for timing the result beside the start
+
+Ranking = Sequence[tuple[Config, float]]  # with its seconds alone, the fastest first
+
+
+@dataclass(frozen=True)
+class PassResult:
+    configs: dict[str, Config]
+    trials: int
+    # The whole model with the configs that it started from and ended with, if there was time.
+    before_seconds: float | None
+    after_seconds: float | None
+
+
+def has_alternatives(configs: Configs, rankings: Mapping[str, Ranking]) -> bool:
+    return any(
+        OVERLAP in configs[key].knobs or _runners_up(configs[key], ranked)
+        for key, ranked in rankings.items()
+    )
+
+
+def last_pass(
+    model: LiveModel,
+    start: Configs,
+    resumed: Configs,
+    rankings: Mapping[str, Ranking],
+    deadline: float,
+) -> PassResult:
+    """Search on from `resumed`, and time the result beside `start`, which the model has loaded.
+
+    `rankings` has the model's tasks, heaviest first. The deadline is by `time.monotonic`.
+    """
+    model.prepare(resumed)
+    search = _Search(model, resumed, deadline - CLOSING_SHARE * (deadline - time.monotonic()))
+    with suppress(TimeoutError):
+        search.try_overlap_everywhere()
+        search.try_each_task(rankings)
+    if search.configs == start:
+        seconds = search.last_outcome.holder_seconds if search.last_outcome else None
+        return PassResult(dict(start), search.trials, seconds, seconds)
+    outcome = duel(model.timer(start), model.timer(search.configs), deadline)
+    if outcome is None:
+        return PassResult(search.configs, search.trials, None, None)
+    before, after = outcome.holder_seconds, outcome.challenger_seconds
+    if after >= before:
+        return PassResult(dict(start), search.trials, before, before)
+    return PassResult(search.configs, search.trials, before, after)
+
+
+class _Search:
+    """Its methods raise TimeoutError at the deadline."""
+
+    def __init__(self, model: LiveModel, start: Configs, deadline: float) -> None:
+        self.configs = dict(start)
+        self.trials = 0
+        self.last_outcome: Outcome | None = None
+        self._model = model
+        self._deadline = deadline
+
+    def try_overlap_everywhere(self) -> None:
+        changes = [
+            {key: _with_overlap(self.configs[key], value) for key in self._model.workloads}
+            for value in OVERLAP_VALUES
+        ]
+        self._start_compiling(changes)
+        for change in changes:
+            self._try(change)
+
+    def try_each_task(self, rankings: Mapping[str, Ranking]) -> None:
+        rivals = {key: _runners_up(self.configs[key], ranked) for key, ranked in rankings.items()}
+        self._start_compiling([{key: each} for key in rivals for each in rivals[key]])
+        for key in rivals:
+            for rival in rivals[key]:
+                self._try({key: rival})
+            overlaps = [{key: _with_overlap(self.configs[key], value)} for value in OVERLAP_VALUES]
+            overlaps = [change for change in overlaps if change[key] != self.configs[key]]
+            self._start_compiling(overlaps)
+            for change in overlaps:
+                self._try(change)
+
+    def _start_compiling(self, changes: Sequence[Configs]) -> None:
+        for change in changes:
+            for key, config in change.items():
+                self._seconds_left()
+                self._model.library.request(self._model.workloads[key], config)
+
+    def _try(self, change: Configs) -> None:
+        model = self._model
+        candidate = {**self.configs, **change}
+        if candidate == self.configs:
+            return
+        try:
+            for key, config in change.items():
+                model.library.binary(model.workloads[key], config, self._seconds_left())
+        except CompileError:
+            return
+        model.prepare(candidate)
+        wins = self._wins(candidate)
+        self.trials += 1
+        # Twice, because two recordings of even the same graph can differ a little for good.
+        if wins and self._wins(candidate) and model.gives_same_outputs(candidate):
+            self.configs = candidate
+
+    def _wins(self, candidate: Configs) -> bool:
+        holder, challenger = self._model.timer(self.configs), self._model.timer(candidate)
+        outcome = duel(holder, challenger, self._deadline)
+        if outcome is None:
+            raise TimeoutError
+        self.last_outcome = outcome
+        return outcome.challenger_wins
+
+    def _seconds_left(self) -> float:
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise TimeoutError
+        return left
+
+
+def _runners_up(current: Config, ranked: Ranking) -> list[Config]:
+    """The fastest few others, each with the overlap that the task has now."""
+    overlap = current.knobs.get(OVERLAP, OVERLAP_VALUES[0])
+    close = (config for config, seconds in ranked if seconds <= ranked[0][1] * MOST_SLOWDOWN)
+    distinct = dict.fromkeys(_with_overlap(config, overlap) for config in close)
+    return [config for config in distinct if config != current][:RUNNERS_UP]
+
+
+def _with_overlap(config: Config, value: int) -> Config:
+    if OVERLAP not in config.knobs:
+        return config
+    return Config.of(config.template, {**config.knobs, OVERLAP: value})

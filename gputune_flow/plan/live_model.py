@@ -1,0 +1,126 @@
+"""A program on the device whose kernels can be swapped, without loading the rest again."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from gputune_flow.graph.program import KernelStep, Program
+from gputune_flow.plan.duel import Timer
+from gputune_flow.plan.kernels import KernelLibrary
+from gputune_flow.plan.planner import Configs, Planner
+from gputune_flow.runtime.bound_plan import BoundPlan
+from gputune_flow.runtime.manifest import KernelRun, Plan, Step
+from gputune_flow.runtime.resident import Resident, aligned
+from gputune_flow.runtime.workspace import Workspace
+from gputune_flow.targets.device import Replay, open_device
+from gputune_flow.workloads import Config, DeviceSpec, Precision
+
+# A sample is several inferences in a row, which hides the host's time to start each.
+SAMPLE_SECONDS = 1e-3
+MOST_REPLAYS_IN_A_SAMPLE = 16
+# Two correct sets of kernels differ by rounding; the build's own verification is the strict one.
+AGREEMENT = 2e-2
+
+
+class LiveModel:
+    def __init__(
+        self,
+        program: Program,
+        library: KernelLibrary,
+        configs: Configs,
+        spec: DeviceSpec,
+        precision: Precision,
+        feed: Mapping[str, Any],
+    ) -> None:
+        self.library = library
+        self.workloads = {
+            step.workload.key: step.workload
+            for step in program.steps
+            if isinstance(step, KernelStep)
+        }
+        self._spec = spec
+        self._precision = precision
+        self._device = open_device(spec)
+        self._stream = self._device.new_stream()
+        self._resident = Resident(self._device, library.blobs)
+        self._planner = Planner(program, library)
+        self._plan = self._planner.plan("live", configs)
+        self._first_configs = configs
+        self._steps: dict[tuple[int, Config], Step] = {}
+        inputs = (feed[tensor.name] for tensor in program.inputs)
+        self._inputs = [
+            np.asarray(x, order="C") if isinstance(x, np.ndarray) else x for x in inputs
+        ]
+        self._load(self._plan)
+        self._bind(self._plan.arena_bytes)
+        self._expected = self._outputs(self._bound.replay)
+        self._is_repeatable = self._agrees(self._bound.replay)
+        seconds = max(self._stream.time(self._bound.replay), 1e-9)
+        self._replays = min(max(round(SAMPLE_SECONDS / seconds), 1), MOST_REPLAYS_IN_A_SAMPLE)
+
+    def prepare(self, configs: Configs) -> None:
+        """Put these kernels and their weights on the device. Earlier timers are then invalid."""
+        steps = self._steps_for(configs)
+        scratch = (
+            self.library.request(workload, configs[key]).scratch_bytes
+            for key, workload in self.workloads.items()
+        )
+        plan = Plan("live", (), (), steps, self._planner.layout.size + max(scratch, default=0))
+        self._load(plan)
+        if plan.arena_bytes > self._bound.workspace.arena.array.size:
+            self._bind(plan.arena_bytes)
+
+    def timer(self, configs: Configs) -> Timer:
+        """For configs that have been prepared. Each call records a new graph."""
+        replay = self._bound.sequence(self._steps_for(configs))
+
+        def sample() -> None:
+            for _ in range(self._replays):
+                replay()
+
+        return lambda: self._stream.time(sample) / self._replays
+
+    def gives_same_outputs(self, configs: Configs) -> bool:
+        """As the first configs did, unless the model is random."""
+        replay = self._bound.sequence(self._steps_for(configs))
+        return not self._is_repeatable or self._agrees(replay)
+
+    def _steps_for(self, configs: Configs) -> tuple[Step, ...]:
+        steps = list(self._plan.steps)
+        for index, step in enumerate(steps):
+            if isinstance(step, KernelRun) and configs[step.task] != self._first_configs[step.task]:
+                key = (index, configs[step.task])
+                if key not in self._steps:
+                    self._steps[key] = self._planner.step(index, configs)
+                steps[index] = self._steps[key]
+        return tuple(steps)
+
+    def _load(self, plan: Plan) -> None:
+        self._resident.add_weights(plan.weights, self._stream)
+        self._resident.add_binaries(plan.kernels)
+
+    def _bind(self, arena_bytes: int) -> None:
+        arena = self._device.allocate(aligned(arena_bytes))
+        workspace = Workspace(
+            self._spec, self._precision, self._device, self._resident, self._stream, arena
+        )
+        self._bound = BoundPlan(self._plan, self.library.blobs, workspace)
+        self._bound.run(self._inputs, wanted=(), on_device=False)
+
+    def _outputs(self, replay: Replay) -> list[np.ndarray]:
+        replay()
+        workspace = self._bound.workspace
+        return [
+            workspace.to_host(address, tensor.shape, tensor.dtype).astype(np.float64)
+            for tensor in self._plan.outputs
+            if (address := workspace.locate(tensor)) and np.dtype(tensor.dtype).kind == "f"
+        ]
+
+    def _agrees(self, replay: Replay) -> bool:
+        for found, expected in zip(self._outputs(replay), self._expected, strict=True):
+            finite = np.isfinite(expected)
+            error = np.linalg.norm(found[finite] - expected[finite])
+            if not error <= AGREEMENT * np.linalg.norm(expected[finite]):
+                return False
+        return True
