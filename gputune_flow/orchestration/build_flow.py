@@ -1,0 +1,45 @@
+"""The subflow that builds, verifies, benchmarks and releases a model on one device."""
+
+import dataclasses
+import tempfile
+from pathlib import Path
+
+from prefect import flow
+
+from gputune_flow.orchestration.caller import current_caller
+from gputune_flow.orchestration.child_runs import answer
+from gputune_flow.orchestration.names import BUILD_FLOW
+from gputune_flow.orchestration.orders import BuildOrder, Outcome
+from gputune_flow.orchestration.outcomes import local_outcome, released_outcome
+from gputune_flow.orchestration.ownership import owning_device
+from gputune_flow.orchestration.progress import as_task, stages_as_tasks
+from gputune_flow.pipeline.extract import extract
+from gputune_flow.pipeline.finish import finish
+from gputune_flow.pipeline.promotion import release
+
+
+@flow(name=BUILD_FLOW, persist_result=False)
+def build_model(order: BuildOrder) -> Outcome:
+    """Builds, verifies and benchmarks one model on one device. `tune-model` starts it."""
+    caller = current_caller()
+    extracted = caller.extracted or as_task("load and extract", lambda: extract(order.model))
+    extracted = dataclasses.replace(extracted, notes=(*extracted.notes, *order.notes))
+    with (
+        owning_device(order),
+        stages_as_tasks() as begin,
+        tempfile.TemporaryDirectory(prefix="gputune-") as scratch,
+    ):
+
+        def on_stage(stage: str) -> None:
+            caller.announce(stage)
+            begin(stage)
+
+        out = Path(order.out or scratch)
+        report = finish(extracted, order.spec, order.tuning, order.summaries, out, on_stage)
+        if order.release:
+            on_stage("releasing")
+            outcome = released_outcome(order.name, release(report, order.spec, order.release))
+        else:
+            outcome = local_outcome(order.name, report, out)
+    answer(outcome)
+    return outcome

@@ -1,0 +1,97 @@
+"""Run the flow on this machine's own devices, with no server or set-up needed.
+
+Prefect is imported late, so that the server starts meanwhile.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from gputune_flow.errors import GputuneError
+from gputune_flow.graph.source.fetch import public_location
+from gputune_flow.orchestration.processes import quick_imports
+from gputune_flow.orchestration.server import prepare_environment, started_server
+from gputune_flow.pipeline.extract import Extracted
+from gputune_flow.pipeline.options import TuningOptions
+from gputune_flow.report import Report, read_report
+from gputune_flow.search.summary import Progress
+
+_QUIET = {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}  # the server still gets the logs
+_FLUSH_SECONDS = 5
+
+
+def run_tune(
+    extracted: Extracted,
+    tuning: TuningOptions,
+    gpus: Sequence[int],
+    gpu_share: int,
+    out: Path,
+    on_progress: Callable[[Progress], None] | None = None,
+    on_stage: Callable[[str], None] | None = None,
+) -> dict[Path, Report]:
+    """Each kind of device's folder and report; with one kind, the folder is `out`.
+
+    No `gpus` means all. An incorrect build is reported, not raised. Any thread may call back.
+    """
+    prepare_environment()
+    for name, value in _QUIET.items():
+        os.environ.setdefault(name, value)
+    with _prefect_api():
+        from gputune_flow.orchestration.caller import Caller, called_by
+        from gputune_flow.orchestration.model_flow import IncorrectError, tune_model
+
+        options = extracted.options
+        with (
+            called_by(Caller(extracted, on_progress, on_stage)) as caller,
+            suppress(IncorrectError),
+        ):
+            tune_model(
+                model=extracted.source.location,
+                precision=extracted.precision,
+                time_budget=f"{tuning.time_budget:f}s" if tuning.time_budget else "",
+                target=extracted.target,
+                shape=options.shape,
+                dim=options.dim,
+                any_shape=options.any_shape,
+                inputs=tuple(map(public_location, options.inputs)),
+                tolerance=options.tolerance or 0,
+                trials=tuning.trials or 0,
+                keep_searching=tuning.keep_searching,
+                retune=tuning.retune,
+                seed=tuning.seed,
+                gpus=tuple(gpus),
+                gpu_share=gpu_share,
+                out=str(out.absolute()),
+            )
+    if not caller.outcomes:
+        raise GputuneError("The run was cancelled.")
+    folders = [Path(outcome.location) for outcome in caller.outcomes]
+    return {out / each.relative_to(out.absolute()): read_report(str(each)) for each in folders}
+
+
+@contextmanager
+def _prefect_api() -> Iterator[None]:
+    """The configured server, or else one that lasts for this run."""
+    with ExitStack() as stack:
+        own = stack.enter_context(ExitStack())
+        from_environment = os.environ.get("PREFECT_API_URL")
+        server = None if from_environment else own.enter_context(started_server(lasting=False))
+        with quick_imports():
+            from prefect.events.worker import EventsWorker
+            from prefect.logging.handlers import APILogWorker
+            from prefect.settings import PREFECT_API_URL, temporary_settings
+
+            import gputune_flow.orchestration.model_flow  # noqa: F401
+            from gputune_flow.orchestration.connection import check_server
+
+        if server is None or PREFECT_API_URL.value():  # a profile may name one too
+            own.close()
+            check_server("Unset PREFECT_API_URL to run without a server.")
+        else:
+            server.wait_until_ready()
+            stack.enter_context(temporary_settings({PREFECT_API_URL: server.api_url}))
+        # Logs and task states are sent in the background, and must arrive before the server stops.
+        stack.callback(EventsWorker.drain_all, timeout=_FLUSH_SECONDS)
+        stack.callback(APILogWorker.drain_all, timeout=_FLUSH_SECONDS)
+        yield

@@ -1,0 +1,48 @@
+"""The process of one Prefect worker: for one device, or for the parent flows."""
+
+import asyncio
+import shlex
+import signal
+from contextlib import suppress
+from typing import Any
+
+from gputune_flow.orchestration.processes import child_command, follow_parent, quick_imports
+
+with quick_imports():
+    from prefect.workers.process import ProcessWorker, ProcessWorkerResult
+
+HEARTBEAT_SECONDS = 10  # after three missed ones, the server shows the worker as offline
+
+
+class Worker(ProcessWorker):
+    """Starts runs with this very Python, in such a way that they end when it does."""
+
+    @classmethod
+    def __dispatch_key__(cls) -> None:
+        """Stays out of Prefect's registry, where its own class has the type `process`."""
+
+    async def run(
+        self, flow_run: Any, configuration: Any, task_status: Any = None
+    ) -> ProcessWorkerResult:
+        configuration.command = shlex.join(child_command("run_process"))
+        return await super().run(flow_run, configuration, task_status)
+
+
+async def serve(pool: str, name: str, own_queue: bool) -> None:
+    worker = Worker(
+        work_pool_name=pool,
+        name=name,
+        work_queues=[name] if own_queue else None,
+        limit=1 if own_queue else None,
+        create_pool_if_not_found=False,
+        heartbeat_interval_seconds=HEARTBEAT_SECONDS,
+    )
+    serving = asyncio.create_task(worker.start(printer=lambda *_: None))
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, serving.cancel)
+    with suppress(asyncio.CancelledError):
+        await serving
+
+
+if __name__ == "__main__":
+    pool, name, role = follow_parent(grace_seconds=15)
+    asyncio.run(serve(pool, name, own_queue=role == "device"))
