@@ -8,14 +8,12 @@ from typing import Literal
 
 from gputune_flow.errors import BadInputError
 from gputune_flow.targets.catalog import compiler_for
+from gputune_flow.targets.cuda import INSTALL_CURE
+from gputune_flow.targets.cuda.architecture import OLDEST_SUPPORTED, capability
+from gputune_flow.targets.cuda.inventory import list_gpus
 from gputune_flow.workloads import TargetName
 
-_INSTALL_CUDA_EXTRA = (
-    "Install the `cuda` extra (`uv sync --extra cuda` in a checkout, or "
-    "`pip install 'gputune-flow[cuda]'`)"
-)
 _CUDA_MODULES = ("cupy", "cuda", "pynvml")
-_OLDEST_ARCHITECTURE = 75
 _DEVICE_FILES = Path("/dev")
 
 
@@ -23,22 +21,20 @@ def choose_target(asked: Literal["auto", "cuda", "cpu"]) -> tuple[TargetName, st
     """The target, and why. A GPU that cannot be used for want of a package is an error."""
     if asked != "auto":
         return asked, "as asked"
-    if not has_cuda_extra():
-        if _driver_shows_gpu():
+    if not _has_cuda_extra():
+        if driver_shows_gpu():
             raise BadInputError(
                 "This machine has an NVIDIA GPU, but the packages to use it are missing. "
-                f"{_INSTALL_CUDA_EXTRA}, or pass --target cpu."
+                f"{INSTALL_CURE} Or pass --target cpu."
             )
         return "cpu", "no NVIDIA GPU was found"
-    from gputune_flow.targets.cuda.inventory import list_gpus
-
     gpus = list_gpus()
     if not gpus:
         return "cpu", "no NVIDIA GPU was found"
     for gpu in gpus:
-        if int("".join(filter(str.isdigit, gpu.architecture))) >= _OLDEST_ARCHITECTURE:
+        if capability(gpu.architecture) >= OLDEST_SUPPORTED:
             return "cuda", f"found {gpu.name}"
-    return "cpu", f"the {gpus[0].name} is older than sm_{_OLDEST_ARCHITECTURE}"
+    return "cpu", f"the {gpus[0].name} is older than sm_{OLDEST_SUPPORTED}"
 
 
 def check_machine(target: TargetName, gpus: Sequence[int] = (), gpu_share: int = 100) -> None:
@@ -50,15 +46,13 @@ def check_machine(target: TargetName, gpus: Sequence[int] = (), gpu_share: int =
     compiler_for(target).version()
 
 
-def has_cuda_extra() -> bool:
+def _has_cuda_extra() -> bool:
     return all(map(find_spec, _CUDA_MODULES))
 
 
 def _check_gpus(indices: Sequence[int]) -> None:
-    if not has_cuda_extra():
-        raise BadInputError(f"The CUDA target's packages are missing. {_INSTALL_CUDA_EXTRA}.")
-    from gputune_flow.targets.cuda.inventory import list_gpus
-
+    if not _has_cuda_extra():
+        raise BadInputError(f"The CUDA target's packages are missing. {INSTALL_CURE}")
     present = {gpu.index: gpu.name for gpu in list_gpus()}
     if not present:
         raise BadInputError(
@@ -71,7 +65,7 @@ def _check_gpus(indices: Sequence[int]) -> None:
             raise BadInputError(f"There is no GPU {index}. This machine has: {listed}.")
 
 
-def _driver_shows_gpu() -> bool:
+def driver_shows_gpu() -> bool:
     """For when NVML's bindings, which are part of the extra, may be missing."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES", "0").strip() in ("", "-1")
     return not hidden and any(_DEVICE_FILES.glob("nvidia[0-9]*"))

@@ -1,13 +1,14 @@
 """From a model's location to checked graphs with fixed shapes and folded constants."""
 
 from gputune_flow.graph.source.fetch import public_location
-from gputune_flow.graph.source.inputs import random_inputs, sample_inputs, user_inputs
+from gputune_flow.graph.source.inputs import check_runs, random_inputs, sample_inputs, user_inputs
 from gputune_flow.graph.source.loading import load_source
 from gputune_flow.graph.source.model import SourceModel, Variant
 
 __all__ = [
     "SourceModel",
     "Variant",
+    "check_runs",
     "load_source",
     "public_location",
     "random_inputs",

@@ -139,6 +139,8 @@ def _inline_branch(graph: ir.Graph, node: ir.Node) -> bool:
     if condition is None or condition.size != 1:
         return False
     taken = node.attributes["then_branch" if condition.numpy().item() else "else_branch"].as_graph()
+    if any(isinstance(value.type, ir.SequenceType | ir.OptionalType) for value in taken.outputs):
+        return False  # Identity takes only tensors in older opsets
     results, nodes, weights = list(taken.outputs), list(taken), list(taken.initializers.values())
     taken.outputs.clear()
     taken.initializers.clear()

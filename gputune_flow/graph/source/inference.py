@@ -43,14 +43,14 @@ class ShapeInference:
         if any(value.type is None for value in (values | captured).values()):
             return unknown
         can_run = can_run and not captured and _shapes_ignore_data(node)
-        if can_run and _rounds_sizes(node):
+        if can_run and _is_inferred_wrongly(node):
             return self._observed_types(node)
         try:
             types = self._inferred_types(proto, values | captured)
         except _INFERENCE_ERRORS:
             # ONNX is stricter than ONNX Runtime, which has the last word.
             return self._observed_types(node) if can_run else unknown
-        if can_run and node.op_type == "Reshape" and _changes_size(node, types[0]):
+        if can_run and (any(map(_is_open, types)) or _changes_size(node, types[0])):
             return self._observed_types(node)
         return types
 
@@ -91,10 +91,10 @@ class ShapeInference:
         ]
 
 
-def _rounds_sizes(node: ir.Node) -> bool:
-    """Whether it has one of the roundings on which ONNX's inference and ONNX Runtime differ."""
+def _is_inferred_wrongly(node: ir.Node) -> bool:
+    """Whether ONNX's inference may differ from what ONNX Runtime does, mostly in rounding."""
     attributes = node.attributes
-    return node.op_type in ("Resize", "Upsample") or (
+    return node.op_type in ("DFT", "Resize", "STFT", "Upsample") or (
         node.op_type in _ROUNDING_OPS
         and (
             attributes.get_int("ceil_mode", 0) == 1
@@ -116,10 +116,19 @@ def _shapes_ignore_data(node: ir.Node) -> bool:
     return all(value.dtype and value.dtype.is_floating_point() for _, value in variable)
 
 
-def _changes_size(reshape: ir.Node, result: onnx.TypeProto) -> bool:
+def _is_open(result: onnx.TypeProto) -> bool:
+    tensor = result.tensor_type
+    return result.WhichOneof("value") in (None, "tensor_type") and not (
+        tensor.HasField("shape") and all(each.HasField("dim_value") for each in tensor.shape.dim)
+    )
+
+
+def _changes_size(node: ir.Node, result: onnx.TypeProto) -> bool:
+    """ONNX's inference lets a Reshape do so."""
+    if node.op_type != "Reshape" or node.inputs[0] is None:
+        return False
     sizes = [dimension.dim_value for dimension in result.tensor_type.shape.dim]
-    assert reshape.inputs[0]
-    return math.prod(sizes) != math.prod(static_shape(reshape.inputs[0]) or ())
+    return math.prod(sizes) != math.prod(static_shape(node.inputs[0]) or ())
 
 
 def _captured_values(node: ir.Node) -> Iterator[ir.Value]:

@@ -1,5 +1,6 @@
 """Inputs to verify and time a model with: the user's samples, or random ones."""
 
+import math
 import zipfile
 import zlib
 from collections.abc import Sequence
@@ -12,6 +13,7 @@ from gputune_flow.errors import BadInputError
 from gputune_flow.graph.source import limits
 from gputune_flow.graph.source.fetch import fetch, public_location
 from gputune_flow.graph.source.model import SourceModel, Variant
+from gputune_flow.graph.source.ort import OrtError, PlainSession
 from gputune_flow.graph.source.shapes import spell
 
 Sample = dict[str, np.ndarray]
@@ -58,6 +60,20 @@ def random_inputs(variant: Variant, seed: int = 0) -> Sample:
         return (bits.astype(str) if dtype == ir.DataType.STRING else bits).astype(dtype.numpy())
 
     return {str(value.name): draw(value, value.type) for value in variant.model.graph.inputs}
+
+
+def check_runs(source: SourceModel, files: Sequence[str]) -> None:
+    """Run the original once, so that inputs which it rejects are found before any tuning."""
+    smallest = min(source.variants, key=lambda x: sum(map(math.prod, x.input_shapes.values())))
+    given = user_inputs(source, smallest, files)
+    try:
+        PlainSession(source.path, threads=0).run(given[0] if given else random_inputs(smallest))
+    except OrtError as error:
+        inputs = "the first sample" if given else "random inputs"
+        cure = "" if given else " Check the shapes, or give real samples with --inputs."
+        raise BadInputError(
+            f"ONNX Runtime cannot run the model on {inputs} ({smallest.label}): {error}{cure}"
+        ) from error
 
 
 def _read(location: str) -> dict[str, np.ndarray]:

@@ -1,0 +1,36 @@
+"""`gputune records export` and `gputune records import`."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gputune_flow.cli import options
+from gputune_flow.cli.terminal import counted, say
+
+app = typer.Typer(
+    help="Move tuning records between stores.", no_args_is_help=True, rich_markup_mode=None
+)
+File = Annotated[
+    Path, typer.Argument(metavar="FILE", help="JSON lines; compressed if the name ends in .gz.")
+]
+
+
+@app.command("export")
+def export_file(file: File, quiet: options.Quiet = False) -> None:
+    """Write every record in the store to a file."""
+    from gputune_flow.records.exchange import export_records
+
+    trials = export_records(file)
+    if not quiet:
+        say(f"Wrote {counted(trials, 'trial')} to {file}")
+
+
+@app.command("import")
+def import_file(file: File, quiet: options.Quiet = False) -> None:
+    """Add a file's records to the store. Those that it already has are skipped."""
+    from gputune_flow.records.exchange import import_records
+
+    trials = import_records(file)
+    if not quiet:
+        say(f"Added {counted(trials, 'new trial')} from {file}")
