@@ -68,3 +68,9 @@ def row(table: Table, index: int) -> dict[str, int]:
 
 def cheapest(table: Table, cost: np.ndarray) -> dict[str, int]:
     return row(table, int(np.argmin(cost)))
+
+
+def cross(table: Table, **choices: Sequence[int]) -> Table:
+    """Every row of the table with every combination of further knobs."""
+    added = product(row=range(len(next(iter(table.values())))), **choices)
+    return select(table, added.pop("row")) | added

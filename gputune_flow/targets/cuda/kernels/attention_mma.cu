@@ -1,0 +1,214 @@
+// Fused attention on mma.sync, in fp16 or tf32. A warp takes 16 queries and WARP_KEYS keys of each
+// step; splitting the keys among warps keeps the GPU busy when there are few queries.
+#include "constants.h"
+#include "packs.cuh"
+#include "operands.h"
+#include "running_softmax.cuh"
+
+typedef ELEMENT_TYPE Element;
+
+constexpr bool HALVES = sizeof(Element) == 2;
+constexpr int CHUNK = 16 / sizeof(Element);
+constexpr int BLOCK_QUERIES = 16 * QUERY_WARPS, BLOCK_KEYS = WARP_KEYS * KEY_WARPS;
+constexpr int STEPS = CEIL_DIV(KEYS, BLOCK_KEYS), KEY_TILES = WARP_KEYS / 8;
+constexpr int PADDED_HEAD = CEIL_DIV(HEAD_SIZE, 16) * 16, PADDED_VALUE = CEIL_DIV(VALUE_SIZE, 16) * 16;
+// One more chunk to a line spreads the lines over the banks.
+constexpr int HEAD_PITCH = PADDED_HEAD + CHUNK, VALUE_PITCH = PADDED_VALUE + CHUNK;
+constexpr int STAGE_ELEMENTS = BLOCK_KEYS * (HEAD_PITCH + VALUE_PITCH);
+// A partial row holds its sums, then its largest score and its total weight.
+constexpr int PARTIAL_PITCH = PADDED_VALUE + 8;
+
+// Starts copying LINES lines of SIZE elements; the padding and lines past `count` become zeros.
+template <int LINES, int SIZE, int PITCH>
+DEVICE void copy_lines(Element* to, const Element* from, Index stride, Index first, Index count) {
+  constexpr int LINE_CHUNKS = PITCH / CHUNK - 1;
+#pragma unroll
+  for (int pass = 0; pass < CEIL_DIV(LINES * LINE_CHUNKS, THREADS); ++pass) {
+    const unsigned chunk = pass * THREADS + threadIdx.x;
+    const int line = chunk / LINE_CHUNKS, start = chunk % LINE_CHUNKS * CHUNK;
+    const bool valid = first + line < count && start < SIZE;
+    if (line < LINES)
+      copy_async(to + line * PITCH + start, from + (valid ? (first + line) * stride + start : 0), valid);
+  }
+}
+
+DEVICE void load_fragment(unsigned (&fragment)[4], const Element* line) {
+  load_matrices(fragment, line);
+#pragma unroll
+  for (unsigned& bits : fragment) bits = HALVES ? bits : round_to_tf32(float_from_bits(bits));
+}
+
+DEVICE void multiply_keys(float (&products)[KEY_TILES][4], const Element* queries,
+                          const Element* keys, int lane) {
+#pragma unroll
+  for (int d = 0; d < PADDED_HEAD; d += 2 * CHUNK) {
+    unsigned a[4], b[4];
+    load_fragment(a, queries + lane % 16 * HEAD_PITCH + d + lane / 16 * CHUNK);
+#pragma unroll
+    for (int tile = 0; tile < KEY_TILES; tile += 2) {
+      const int key = tile * 8 + lane / 16 * 8 + lane % 8;
+      load_fragment(b, keys + key * HEAD_PITCH + d + lane / 8 % 2 * CHUNK);
+      multiply_tile<Element>(products[tile], a, b[0], b[1]);
+      multiply_tile<Element>(products[tile + 1], a, b[2], b[3]);
+    }
+  }
+}
+
+DEVICE void multiply_values(float (&sums)[PADDED_VALUE / 8][4], const float (&w)[KEY_TILES][4],
+                            const half_bits* values, int lane) {
+#pragma unroll
+  for (int tile = 0; tile < KEY_TILES; tile += 2) {
+    unsigned a[4], b[4];
+#pragma unroll
+    for (int i = 0; i < 4; ++i)
+      a[i] = pack_halves(w[tile + i / 2][i % 2 * 2], w[tile + i / 2][i % 2 * 2 + 1]);
+#pragma unroll
+    for (int j = 0; j < PADDED_VALUE / 8; j += 2) {
+      load_matrices_transposed(b, values + (tile * 8 + lane % 16) * VALUE_PITCH + (j + lane / 16) * 8);
+      multiply_tile<half_bits>(sums[j], a, b[0], b[1]);
+      multiply_tile<half_bits>(sums[j + 1], a, b[2], b[3]);
+    }
+  }
+}
+
+// A lane holds the weights of keys 2t and 2t + 1, where the instruction expects t and t + 4.
+// Reading the values in that same order needs no shuffle.
+DEVICE void multiply_values(float (&sums)[PADDED_VALUE / 8][4], const float (&w)[KEY_TILES][4],
+                            const float* values, int lane) {
+#pragma unroll
+  for (int tile = 0; tile < KEY_TILES; ++tile) {
+    const unsigned a[4] = {round_to_tf32(w[tile][0]), round_to_tf32(w[tile][2]),
+                           round_to_tf32(w[tile][1]), round_to_tf32(w[tile][3])};
+    const float* line = values + (tile * 8 + lane % 4 * 2) * VALUE_PITCH + lane / 4;
+#pragma unroll
+    for (int j = 0; j < PADDED_VALUE / 8; ++j)
+      multiply_tile<float>(sums[j], a, round_to_tf32(line[j * 8]),
+                           round_to_tf32(line[j * 8 + VALUE_PITCH]));
+  }
+}
+
+// Merges what the warps found for each query, and runs the epilogue.
+DEVICE void store_results(const Pointers& p, const float* partials, Index head, Index first_query) {
+  constexpr int ROW_PACKS = VALUE_SIZE / WIDTH, LAYER = BLOCK_QUERIES * PARTIAL_PITCH;
+  for (unsigned pack = threadIdx.x; pack < BLOCK_QUERIES * ROW_PACKS; pack += THREADS) {
+    const Index query = first_query + pack / ROW_PACKS, column = pack % ROW_PACKS * WIDTH;
+    if (query >= QUERIES) return;
+    Epilogue epilogue;
+    epilogue.load(p, head * QUERIES + query, column);
+    const float* partial = partials + pack / ROW_PACKS * PARTIAL_PITCH;
+    float largest = MINUS_INFINITY, total = 0.0f, results[WIDTH] = {};
+#pragma unroll
+    for (int i = 0; i < KEY_WARPS; ++i) largest = fmaxf(largest, partial[i * LAYER + PADDED_VALUE]);
+#pragma unroll
+    for (int i = 0; i < KEY_WARPS; ++i) {
+      const float weight = weight_of(partial[i * LAYER + PADDED_VALUE], largest);
+      total += weight * partial[i * LAYER + PADDED_VALUE + 1];
+      add_pack(results, partial + i * LAYER + column, weight);
+    }
+#pragma unroll
+    for (float& result : results) result *= normaliser(total);
+    epilogue.store(p, head * QUERIES + query, column, results);
+  }
+}
+
+KERNEL(THREADS) run(const Pointers p) {
+  constexpr Index QUERY_BLOCKS = CEIL_DIV(QUERIES, BLOCK_QUERIES);
+  const Index head = blockIdx.x / QUERY_BLOCKS;
+  const Index first_query = blockIdx.x % QUERY_BLOCKS * BLOCK_QUERIES;
+  const int lane = threadIdx.x % 32, warp_query = threadIdx.x / 32 % QUERY_WARPS * 16;
+  const int key_warp = threadIdx.x / 32 / QUERY_WARPS;
+  Element* const queries = reinterpret_cast<Element*>(shared_memory());
+  const auto keys = [&](int step) {
+    return queries + BLOCK_QUERIES * HEAD_PITCH + step % 2 * STAGE_ELEMENTS;
+  };
+  const auto values = [&](int step) { return keys(step) + BLOCK_KEYS * HEAD_PITCH; };
+  const auto load_step = [&](int step) {
+    copy_lines<BLOCK_KEYS, HEAD_SIZE, HEAD_PITCH>(keys(step), p.input1 + KEY_HEAD_OFFSET,
+                                                  KEY_STRIDE, step * BLOCK_KEYS, KEYS);
+    commit_copies();
+    copy_lines<BLOCK_KEYS, VALUE_SIZE, VALUE_PITCH>(values(step), p.input2 + VALUE_HEAD_OFFSET,
+                                                    VALUE_STRIDE, step * BLOCK_KEYS, KEYS);
+    commit_copies();
+  };
+  // Element i of a tile belongs to the lane's row i / 2 and to its key i % 2.
+  const auto row_of = [&](int i) {
+    return head * QUERIES + LESSER(first_query + warp_query + i / 2 * 8 + lane / 4, QUERIES - 1);
+  };
+
+  begin_dependent_work();
+  copy_lines<BLOCK_QUERIES, HEAD_SIZE, HEAD_PITCH>(queries, p.input0 + QUERY_HEAD_OFFSET,
+                                                   QUERY_STRIDE, first_query, QUERIES);
+  load_step(0);
+  float sums[PADDED_VALUE / 8][4] = {}, totals[2] = {};
+  float largest[2] = {MINUS_INFINITY, MINUS_INFINITY};
+
+#pragma unroll 1
+  for (int step = 0; step < STEPS; ++step) {
+    const auto key_of = [&](int tile, int i) -> Index {
+      return step * BLOCK_KEYS + key_warp * WARP_KEYS + tile * 8 + lane % 4 * 2 + i % 2;
+    };
+    Scores scores[KEY_TILES][4];
+#pragma unroll
+    for (int tile = 0; tile < KEY_TILES; ++tile)
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        scores[tile][i].load(p, row_of(i), LESSER(key_of(tile, i), KEYS - 1));
+
+    wait_for_copies<1>();  // the keys; the values may still be on their way
+    sync_block();
+    if (step + 1 < STEPS) load_step(step + 1);
+    float weights[KEY_TILES][4] = {}, raised[2] = {largest[0], largest[1]};
+    multiply_keys(weights, queries + warp_query * HEAD_PITCH,
+                  keys(step) + key_warp * WARP_KEYS * HEAD_PITCH, lane);
+#pragma unroll
+    for (int tile = 0; tile < KEY_TILES; ++tile)
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const Index key = key_of(tile, i);
+        float& score = weights[tile][i];
+        score = scores[tile][i].apply(p, row_of(i), LESSER(key, KEYS - 1), score);
+        if (KEYS % BLOCK_KEYS && key >= KEYS) score = MINUS_INFINITY;
+        raised[i / 2] = fmaxf(raised[i / 2], score);
+      }
+
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      raised[half] = fmaxf(raised[half], shuffle_xor(raised[half], 1));
+      raised[half] = fmaxf(raised[half], shuffle_xor(raised[half], 2));
+      const float decay = weight_of(largest[half], raised[half]);
+      largest[half] = raised[half];
+      totals[half] *= decay;
+#pragma unroll
+      for (int i = 2 * half; i < 2 * half + 2; ++i) {
+#pragma unroll
+        for (auto& tile : sums) tile[i] *= decay;
+#pragma unroll
+        for (auto& tile : weights) totals[half] += tile[i] = weight_of(tile[i], largest[half]);
+      }
+    }
+
+    if (step + 1 < STEPS) wait_for_copies<2>();
+    else wait_for_copies<0>();
+    sync_block();
+    multiply_values(sums, weights, values(step) + key_warp * WARP_KEYS * VALUE_PITCH, lane);
+  }
+
+  begin_storing();
+  sync_block();  // the partial rows overwrite the tiles
+  float* const partials = reinterpret_cast<float*>(shared_memory());
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int row = key_warp * BLOCK_QUERIES + warp_query + half * 8 + lane / 4;
+    const auto put = [&](int column, float first, float second) {
+      store_pack<2, 1, 2>(partials + row * PARTIAL_PITCH + column, Pack<float, 2>{{first, second}});
+    };
+    totals[half] += shuffle_xor(totals[half], 1);
+    totals[half] += shuffle_xor(totals[half], 2);
+    if (lane % 4 == 0) put(PADDED_VALUE, largest[half], totals[half]);
+#pragma unroll
+    for (int j = 0; j < PADDED_VALUE / 8; ++j)
+      put(j * 8 + lane % 4 * 2, sums[j][2 * half], sums[j][2 * half + 1]);
+  }
+  sync_block();
+  store_results(p, partials, head, first_query);
+}

@@ -1,0 +1,85 @@
+// Implicit-GEMM conv and matmul in float32 arithmetic, for any shape, layout and card.
+#include "constants.h"
+#include "packs.cuh"
+#include "operands.h"
+#include "gemm_results.cuh"
+
+constexpr int STEP_DEPTH = 16;
+constexpr int STEPS = CEIL_DIV(CEIL_DIV(DEPTH, STEP_DEPTH), SPLIT);
+constexpr int THREADS_ACROSS = BLOCK_COLUMNS / THREAD_COLUMNS;
+static_assert(THREAD_COLUMNS % 2 == 0, "sums are handed in as pairs");
+
+// One side's tile, depth-major in shared memory. The next step's values wait in registers.
+template <typename Side, int LINES>
+class StagedTile {
+  static constexpr int PASS_LINES = THREADS / STEP_DEPTH, PASSES = CEIL_DIV(LINES, PASS_LINES);
+  const int depth = threadIdx.x % STEP_DEPTH, first_line = threadIdx.x / STEP_DEPTH;
+  typename Side::Line lines[PASSES];
+  float waiting[PASSES];
+
+ public:
+  static constexpr int PITCH = LINES + 4, FLOATS = STEP_DEPTH * PITCH;
+
+  DEVICE StagedTile(const Tile& tile) {
+#pragma unroll
+    for (int i = 0; i < PASSES; ++i) lines[i] = Side::line(tile, first_line + i * PASS_LINES);
+  }
+
+  DEVICE void fetch(const Pointers& p, Index step) {
+    const Index k = step * STEP_DEPTH + depth;
+#pragma unroll
+    for (int i = 0; i < PASSES; ++i)
+      waiting[i] = read_element<Side>(p, lines[i], Side::depth(k), k < DEPTH);
+  }
+
+  DEVICE void share(float* to) const {
+#pragma unroll
+    for (int i = 0; i < PASSES; ++i) {
+      const int line = first_line + i * PASS_LINES;
+      if (line < LINES) to[depth * PITCH + line] = waiting[i];
+    }
+  }
+};
+
+KERNEL(THREADS) run(const Pointers p) {
+  const Tile tile;
+  TileResults results(p, tile);
+  StagedTile<LeftSide, BLOCK_ROWS> left(tile);
+  StagedTile<RightSide, BLOCK_COLUMNS> right(tile);
+  const int row = threadIdx.x / THREADS_ACROSS * THREAD_ROWS;
+  const int column = threadIdx.x % THREADS_ACROSS * THREAD_COLUMNS;
+  float sums[THREAD_ROWS][THREAD_COLUMNS] = {};
+
+  begin_dependent_work();
+  left.fetch(p, tile.part * STEPS);
+  right.fetch(p, tile.part * STEPS);
+  results.fetch_epilogue_inputs();
+#pragma unroll 1
+  for (int step = 0; step < STEPS; ++step) {
+    // Two buffers take turns, so one barrier a step is enough.
+    float* a = reinterpret_cast<float*>(shared_memory()) + step % 2 * (left.FLOATS + right.FLOATS);
+    float* b = a + left.FLOATS;
+    left.share(a);
+    right.share(b);
+    sync_block();
+    if (step + 1 < STEPS) {
+      left.fetch(p, tile.part * STEPS + step + 1);
+      right.fetch(p, tile.part * STEPS + step + 1);
+    }
+#pragma unroll
+    for (int k = 0; k < STEP_DEPTH; ++k) {
+      const auto rows = load_pack<THREAD_ROWS, 1, THREAD_ROWS>(a + k * left.PITCH + row);
+#pragma unroll
+      for (int i = 0; i < THREAD_ROWS; ++i)
+        add_pack(sums[i], b + k * right.PITCH + column, rows.lanes[i]);
+    }
+  }
+
+  results.begin();
+#pragma unroll
+  for (int i = 0; i < THREAD_ROWS; ++i)
+#pragma unroll
+    for (int j = 0; j < THREAD_COLUMNS; j += 2)
+      results.put(0, row + i, column + j, sums[i][j], sums[i][j + 1]);
+  results.finish();
+}

@@ -1,0 +1,70 @@
+// Implicit-GEMM conv and matmul on mma.sync, in fp16 or tf32 (sm_80 and later).
+#include "constants.h"
+#include "packs.cuh"
+#include "operands.h"
+#include "gemm_pipeline.cuh"
+
+constexpr int WARP_ROWS = BLOCK_ROWS / WARPS_DOWN, WARP_COLUMNS = BLOCK_COLUMNS / WARPS_ACROSS;
+constexpr int ROW_TILES = WARP_ROWS / 16, COLUMN_PAIRS = WARP_COLUMNS / 16;
+constexpr int SLAB_MULTIPLIES = LINE_CHUNKS / 2;
+static_assert(WARP_ROWS % 16 == 0 && WARP_COLUMNS % 16 == 0, "ldmatrix loads 16 lines at a time");
+static_assert(SLAB_MULTIPLIES % WARPS_DEEP == 0, "the warps share out each slab's depth");
+
+DEVICE void round_for_tensor_cores(unsigned (&fragment)[4]) {
+  if (sizeof(Element) == 2) return;
+#pragma unroll
+  for (unsigned& bits : fragment) bits = round_to_tf32(float_from_bits(bits));
+}
+
+KERNEL(THREADS) run(const Pointers p) {
+  const Tile tile;
+  TileResults results(p, tile);
+  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;
+  const int warp_row = warp % WARPS_DOWN * WARP_ROWS;
+  const int warp_column = warp / WARPS_DOWN % WARPS_ACROSS * WARP_COLUMNS;
+  const int warp_layer = WARPS_DEEP == 1 ? 0 : warp / (WARPS_DOWN * WARPS_ACROSS);
+  float sums[ROW_TILES][2 * COLUMN_PAIRS][4] = {};
+
+  const auto multiply = [&](const char* slab, int chunk) {
+    const char* left = slab + swizzled(warp_row + lane % 16, chunk + lane / 16);
+    const char* right = slab + LEFT_SLAB_BYTES +
+                        swizzled(warp_column + lane / 16 * 8 + lane % 8, chunk + lane / 8 % 2);
+    unsigned a[ROW_TILES][4], b[COLUMN_PAIRS][4];
+#pragma unroll
+    for (int i = 0; i < ROW_TILES; ++i) {
+      load_matrices(a[i], left + i * 16 * LINE_BYTES);
+      round_for_tensor_cores(a[i]);
+    }
+#pragma unroll
+    for (int j = 0; j < COLUMN_PAIRS; ++j) {
+      load_matrices(b[j], right + j * 16 * LINE_BYTES);
+      if (!RIGHT_PACKED) round_for_tensor_cores(b[j]);
+    }
+#pragma unroll
+    for (int j = 0; j < 2 * COLUMN_PAIRS; ++j)
+#pragma unroll
+      for (int i = 0; i < ROW_TILES; ++i)
+        multiply_tile<Element>(sums[i][j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
+  };
+
+  run_pipeline<0>(p, tile, results, [] {}, [&](const char* stage, auto refill) {
+    refill();
+#pragma unroll
+    for (int slab = 0; slab < STAGE_SLABS; ++slab)
+#pragma unroll
+      for (int first = 0; first < SLAB_MULTIPLIES; first += WARPS_DEEP)
+        if (2 * first * CHUNK_DEPTH < DEPTH)
+          multiply(stage + slab * SLAB_BYTES, 2 * (first + warp_layer));
+  });
+
+  results.begin();
+#pragma unroll
+  for (int i = 0; i < 2 * ROW_TILES; ++i)
+#pragma unroll
+    for (int j = 0; j < 2 * COLUMN_PAIRS; ++j) {
+      const float* pair = sums[i / 2][j] + i % 2 * 2;
+      results.put(warp_layer, warp_row + i * 8 + lane / 4, warp_column + j * 8 + lane % 4 * 2,
+                  pair[0], pair[1]);
+    }
+  results.finish();
+}

@@ -1,0 +1,111 @@
+// Conv and matmul as one problem: GROUPS products of [ROWS, DEPTH] by [COLUMNS, DEPTH].
+// A side splits an element's address into a line (row or column) and a depth, so that a kernel
+// works each out once and combines them many times.
+
+struct Tile {
+  Index group, first_row, first_column;
+  int part;  // which of the SPLIT parts of the depth
+
+  DEVICE Tile() {
+    constexpr Index COLUMN_TILES = CEIL_DIV(COLUMNS, BLOCK_COLUMNS);
+    constexpr Index ROW_TILES = CEIL_DIV(ROWS, BLOCK_ROWS);
+    const Index tile = blockIdx.x / SPLIT;
+    part = blockIdx.x % SPLIT;
+    first_column = tile % COLUMN_TILES * BLOCK_COLUMNS;
+    first_row = tile / COLUMN_TILES % ROW_TILES * BLOCK_ROWS;
+    group = GROUPS == 1 ? 0 : tile / COLUMN_TILES / ROW_TILES;
+  }
+};
+
+// Lines past the end repeat the last one: their results are never stored.
+struct RightSide {
+  typedef Index Line;
+  typedef Index Depth;
+  static constexpr bool CONTIGUOUS = RIGHT_CONTIGUOUS, REREAD = false;
+
+  static DEVICE auto data(const Pointers& p) { return p.input1; }
+  static DEVICE Line line(const Tile& tile, int index) {
+    const Index group = tile.group, column = LESSER(tile.first_column + index, COLUMNS - 1);
+    return RIGHT_LINE_OFFSET;
+  }
+  static DEVICE Depth depth(Index k) { return RIGHT_DEPTH_OFFSET; }
+  static DEVICE bool locate(Line line, Depth depth, Index& offset) {
+    offset = line + depth;
+    return true;
+  }
+};
+
+#if IS_CONV
+
+// A row is a pixel of the result; the depth runs over the window's taps, then the channels.
+struct LeftSide {
+  struct Line {
+    Index offset;
+    int y, x;
+  };
+  typedef Line Depth;
+  static constexpr bool CONTIGUOUS = LEFT_CONTIGUOUS, REREAD = TAPS_THROUGH_L1;
+
+  static DEVICE auto data(const Pointers& p) { return p.input0; }
+
+  static DEVICE Line line(const Tile& tile, int index) {
+    const Index row = LESSER(tile.first_row + index, ROWS - 1);
+    const Index image = row / (RESULT_HEIGHT * RESULT_WIDTH);
+    const int y = row / RESULT_WIDTH % RESULT_HEIGHT, x = row % RESULT_WIDTH;
+    const Index offset = IMAGE_OFFSET + image * IMAGE_STRIDE + tile.group * CHANNELS * CHANNEL_STRIDE;
+    if (TRANSPOSED) return {offset, y + PAD_Y, x + PAD_X};
+    return positioned(offset, y * STEP_Y - PAD_Y, x * STEP_X - PAD_X);
+  }
+
+  static DEVICE Depth depth(Index k) {
+    const Index tap = k / CHANNELS, offset = k % CHANNELS * CHANNEL_STRIDE;
+    const int y = tap / WINDOW_WIDTH * DILATION_Y, x = tap % WINDOW_WIDTH * DILATION_X;
+    if (TRANSPOSED) return {offset, -y, -x};
+    return positioned(offset, y, x);
+  }
+
+  static DEVICE bool locate(const Line& line, const Depth& depth, Index& offset) {
+    unsigned y = line.y + depth.y, x = line.x + depth.x;  // negative wraps, and so is outside
+    offset = line.offset + depth.offset;
+    if (!TRANSPOSED) return !READS_PADDING || (y < IMAGE_HEIGHT && x < IMAGE_WIDTH);
+    offset += Index(y / STEP_Y) * Y_STRIDE + Index(x / STEP_X) * X_STRIDE;
+    return y % STEP_Y == 0 && x % STEP_X == 0 && y / STEP_Y < IMAGE_HEIGHT &&
+           x / STEP_X < IMAGE_WIDTH;
+  }
+
+  static DEVICE Line positioned(Index offset, int y, int x) {
+    return {Index(offset + Index(y) * Y_STRIDE + Index(x) * X_STRIDE), y, x};
+  }
+};
+
+DEVICE Index result_row(Index group, Index row) { return row; }
+DEVICE Index result_column(Index group, Index column) { return group * COLUMNS + column; }
+
+#else
+
+struct LeftSide : RightSide {
+  static constexpr bool CONTIGUOUS = LEFT_CONTIGUOUS;
+
+  static DEVICE auto data(const Pointers& p) { return p.input0; }
+  static DEVICE Line line(const Tile& tile, int index) {
+    const Index row = tile.group * ROWS + LESSER(tile.first_row + index, ROWS - 1);
+    return LEFT_LINE_OFFSET;
+  }
+  static DEVICE Depth depth(Index k) { return LEFT_DEPTH_OFFSET; }
+};
+
+DEVICE Index result_row(Index group, Index row) { return group * ROWS + row; }
+DEVICE Index result_column(Index group, Index column) { return column; }
+
+#endif
+
+// One element as a float; 0 in the padding, and where the depth is not `wanted`.
+template <typename Side>
+DEVICE float read_element(const Pointers& p, const typename Side::Line& line,
+                          const typename Side::Depth& depth, bool wanted) {
+  Index offset;
+  const bool valid = Side::locate(line, depth, offset) && wanted;
+  // Loading always, from a safe address, leaves no branch between a thread's many loads.
+  const float value = as_float(Side::data(p)[valid ? offset : 0]);
+  return valid ? value : 0.0f;
+}

@@ -1,0 +1,130 @@
+// From a block's partial sums to stored results. The sums pass through shared memory, which adds
+// up the warps that split the depth and gives each thread a run of columns for the epilogue.
+// Blocks that split the depth meet in their cluster, or else in scratch and a second launch.
+#include "gemm_operands.cuh"
+
+constexpr bool CLUSTERED = SPLIT > 1 && !USES_SCRATCH;
+
+class TileResults {
+  static constexpr int OWNERS = CLUSTERED ? SPLIT : 1;  // each finishes a band of the tile's rows
+  static constexpr int OWNED_ROWS = CEIL_DIV(BLOCK_ROWS, OWNERS);
+  static constexpr int LAYERS = OWNERS * WARPS_DEEP;
+  static constexpr int PITCH = BLOCK_COLUMNS + 8;  // spreads rows over the banks
+  static constexpr int ROW_PACKS = BLOCK_COLUMNS / WIDTH;
+  static constexpr int PASSES = CEIL_DIV(OWNED_ROWS * ROW_PACKS, THREADS);
+  static constexpr int BATCH = LESSER(PASSES, 4);
+  // Big tiles need their registers for the sums.
+  static constexpr bool FETCH_EARLY =
+      !USES_SCRATCH && BLOCK_ROWS * BLOCK_COLUMNS * WARPS_DEEP <= 64 * THREADS;
+
+  struct Place {
+    int shared_offset;
+    Index row, column;  // within the group, and clamped to it
+    bool inside;
+  };
+
+  const Pointers& p;
+  const Tile& tile;
+  float* const partials = reinterpret_cast<float*>(shared_memory() + PARTIALS_OFFSET);
+  Epilogue epilogues[BATCH];
+
+  DEVICE Place place(int pass) const {
+    const unsigned pack = pass * THREADS + threadIdx.x;
+    const int owned_row = pack / ROW_PACKS, tile_column = pack % ROW_PACKS * WIDTH;
+    const int tile_row = (CLUSTERED ? tile.part * OWNED_ROWS : 0) + owned_row;
+    const Index row = tile.first_row + tile_row, column = tile.first_column + tile_column;
+    const bool inside =
+        owned_row < OWNED_ROWS && tile_row < BLOCK_ROWS && row < ROWS && column < COLUMNS;
+    return {owned_row * PITCH + tile_column, LESSER(row, ROWS - 1),
+            LESSER(column, COLUMNS - WIDTH), inside};
+  }
+
+  DEVICE void fetch(int first_pass) {
+#pragma unroll
+    for (int i = 0; i < BATCH; ++i) {
+      const Place at = place(first_pass + i);
+      epilogues[i].load(p, result_row(tile.group, at.row), result_column(tile.group, at.column));
+    }
+  }
+
+  DEVICE void store(const Place& at, const Epilogue& epilogue) const {
+    Pack<float, WIDTH> sums = {};
+#pragma unroll
+    for (int layer = 0; layer < LAYERS; ++layer)
+      add_pack(sums.lanes, partials + layer * OWNED_ROWS * PITCH + at.shared_offset);
+#if USES_SCRATCH
+    const Index row = (tile.part * GROUPS + tile.group) * ROWS + at.row;
+    store_pack<WIDTH, 1, WIDTH>(p.scratch + row * COLUMNS + at.column, sums);
+#else
+    epilogue.store(p, result_row(tile.group, at.row), result_column(tile.group, at.column),
+                   sums.lanes);
+#endif
+  }
+
+ public:
+  DEVICE TileResults(const Pointers& p, const Tile& tile) : p(p), tile(tile) {
+#if SPLIT > 1 && !USES_SCRATCH
+    announce_to_cluster();
+#endif
+  }
+
+  // Call before the main loop, which then hides the latency of bias and residual.
+  DEVICE void fetch_epilogue_inputs() {
+    if (FETCH_EARLY) fetch(0);
+  }
+
+  DEVICE void begin() {
+    begin_storing();
+#if SPLIT > 1 && !USES_SCRATCH
+    wait_for_cluster();  // every block has started, so its shared memory can be written
+#else
+    sync_block();  // the partial sums overwrite the operands' tiles
+#endif
+  }
+
+  // Hands in the sums of two neighbouring columns.
+  DEVICE void put(int warp_layer, unsigned row, int column, float first, float second) {
+    const int layer = (CLUSTERED ? tile.part * WARPS_DEEP : 0) + warp_layer;
+    float* to = partials + (layer * OWNED_ROWS + (CLUSTERED ? row % OWNED_ROWS : row)) * PITCH + column;
+#if SPLIT > 1 && !USES_SCRATCH
+    store_in_block(row / OWNED_ROWS, to, first, second);
+#else
+    store_pack<2, 1, 2>(to, Pack<float, 2>{{first, second}});
+#endif
+  }
+
+  DEVICE void finish() {
+#if SPLIT > 1 && !USES_SCRATCH
+    publish_to_cluster();
+    wait_for_cluster();
+#else
+    sync_block();
+#endif
+#pragma unroll 1
+    for (int first_pass = 0; first_pass < PASSES; first_pass += BATCH) {
+      if (!USES_SCRATCH && (first_pass > 0 || !FETCH_EARLY)) fetch(first_pass);
+#pragma unroll
+      for (int i = 0; i < BATCH; ++i) {
+        const Place at = place(first_pass + i);
+        if (at.inside) store(at, epilogues[i]);
+      }
+    }
+  }
+};
+
+#if USES_SCRATCH
+KERNEL(THREADS) add_parts(const Pointers p) {
+  constexpr Index ELEMENTS = Index(GROUPS) * ROWS * COLUMNS;
+  const Index element = (Index(blockIdx.x) * THREADS + threadIdx.x) * WIDTH;
+  if (element >= ELEMENTS) return;
+  float sums[WIDTH] = {};
+#pragma unroll
+  for (int part = 0; part < SPLIT; ++part) add_pack(sums, p.scratch + part * ELEMENTS + element);
+  const Index group = element / COLUMNS / ROWS;
+  const Index row = result_row(group, element / COLUMNS % ROWS);
+  const Index column = result_column(group, element % COLUMNS);
+  Epilogue epilogue;
+  epilogue.load(p, row, column);
+  epilogue.store(p, row, column, sums);
+}
+#endif

@@ -1,0 +1,139 @@
+// Every line of PTX that the portable templates use. The tests have a host version of this file.
+
+#define DEVICE __device__ __forceinline__
+#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+
+typedef unsigned short half_bits;
+
+DEVICE char* shared_memory() {
+  extern __shared__ __align__(1024) char block_memory[];
+  return block_memory;
+}
+
+DEVICE unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
+
+DEVICE void sync_block() { __syncthreads(); }
+DEVICE float shuffle(float value, int lane) { return __shfl_sync(~0u, value, lane); }
+DEVICE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
+
+DEVICE float float_from_bits(unsigned bits) { return __uint_as_float(bits); }
+DEVICE float fast_exp(float x) { return __expf(x); }
+DEVICE float fast_divide(float x, float y) { return __fdividef(x, y); }
+
+DEVICE float half_to_float(half_bits bits) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+  return value;
+}
+
+DEVICE half_bits float_to_half(float value) {
+  half_bits bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bits;
+}
+
+// Unlike fmaxf and fminf, these pass NaN on.
+DEVICE float op_max(float x, float y) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+  return x;
+#else
+  return x > y || x != x ? x : y;
+#endif
+}
+
+DEVICE float op_min(float x, float y) { return -op_max(-x, -y); }
+
+#if __CUDA_ARCH__ >= 800
+
+DEVICE unsigned pack_halves(float low, float high) {
+  unsigned bits;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  return bits;
+}
+
+// The tensor cores would truncate, and that bias adds up over a deep network.
+DEVICE unsigned round_to_tf32(float value) {
+  unsigned bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(value));
+  return bits;
+}
+
+// Starts a 16-byte copy to shared memory; writes zeros instead where not `valid`.
+template <bool THROUGH_L1 = false>
+DEVICE void copy_async(void* to, const void* from, bool valid) {
+  const int bytes = valid ? 16 : 0;
+  if (THROUGH_L1)
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16, %2;"
+                 :: "r"(shared_address(to)), "l"(from), "r"(bytes) : "memory");
+  else
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :: "r"(shared_address(to)), "l"(from), "r"(bytes) : "memory");
+}
+
+DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int STILL_PENDING>
+DEVICE void wait_for_copies() {
+  asm volatile("cp.async.wait_group %0;" :: "n"(STILL_PENDING) : "memory");
+}
+
+// Four 8x8 matrices of 16-bit values; each lane gives the address of one 16-byte row.
+DEVICE void load_matrices(unsigned (&to)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(shared_address(row)) : "memory");
+}
+
+DEVICE void load_matrices_transposed(unsigned (&to)[4], const void* row) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(shared_address(row)) : "memory");
+}
+
+// A 16x8 tile of sums, over 32 bytes of depth: 16 halves or 8 tf32 values.
+#define MMA(shape_and_types)                                                              \
+  asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}," \
+      " {%0, %1, %2, %3};"                                                                \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                        \
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
+
+template <typename Element>
+DEVICE void multiply_tile(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  if (sizeof(Element) == 2)
+    MMA("m16n8k16.row.col.f32.f16.f16.f32");
+  else
+    MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
+}
+
+#endif
+
+#if __CUDA_ARCH__ >= 900
+
+// Dependent launch: until it has waited, a kernel may touch nothing but constants.
+DEVICE void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+
+DEVICE void prefetch_to_l2(const void* from, unsigned bytes) {
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(from), "r"(bytes));
+}
+
+DEVICE void announce_to_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
+DEVICE void publish_to_cluster() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
+DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
+
+// Stores two floats at the same place in the shared memory of block `rank` of the cluster.
+DEVICE void store_in_block(int rank, float* to, float first, float second) {
+  unsigned remote;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(to)), "r"(rank));
+  asm volatile("st.shared::cluster.v2.f32 [%0], {%1, %2};"
+               :: "r"(remote), "f"(first), "f"(second) : "memory");
+}
+
+#else
+
+DEVICE void wait_for_previous_kernel() {}
+DEVICE void let_next_kernel_start() {}
+DEVICE void prefetch_to_l2(const void*, unsigned) {}
+
+#endif

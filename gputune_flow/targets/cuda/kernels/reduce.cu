@@ -1,0 +1,38 @@
+// Sum, max or min over trailing axes. A team of threads takes WIDTH neighbouring results.
+#include "constants.h"
+#include "packs.cuh"
+#include "operands.h"
+#include "team_reduce.cuh"
+
+constexpr int TEAMS = THREADS / TEAM;
+// Neighbouring threads read neighbouring memory: along the reduced axes, or across the results.
+constexpr int SPACING = DEPTH_IS_FASTEST ? 1 : TEAMS;
+constexpr Index ROW_PACKS = COLUMNS / WIDTH, PACKS = ROWS * ROW_PACKS;
+
+KERNEL(THREADS) run(const Pointers p) {
+  const int member = threadIdx.x / SPACING % TEAM;
+  const int team = DEPTH_IS_FASTEST ? threadIdx.x / TEAM : threadIdx.x % TEAMS;
+  const Index wanted = Index(blockIdx.x) * TEAMS + team, pack = LESSER(wanted, PACKS - 1);
+  const Index row = pack / ROW_PACKS, column = pack % ROW_PACKS * WIDTH;
+
+  float results[WIDTH];
+#pragma unroll
+  for (float& result : results) result = OPERATION::start();
+  begin_dependent_work();
+#pragma unroll 8
+  for (Index first = 0; first < DEPTH; first += TEAM) {
+    const Index k = LESSER(first + member, DEPTH - 1);
+    const auto values = load_pack<INPUT_ACCESS>(p.input0 + (INPUT_OFFSET + DEPTH_OFFSET));
+#pragma unroll
+    for (int lane = 0; lane < WIDTH; ++lane)
+      if (first + member < DEPTH)
+        results[lane] = OPERATION::combine(results[lane], as_float(values.lanes[lane]));
+  }
+  begin_storing();
+  reduce_over_team<OPERATION, SPACING>(results, reinterpret_cast<float*>(shared_memory()));
+
+  if (member > 0 || wanted >= PACKS) return;
+  Epilogue epilogue;
+  epilogue.load(p, row, column);
+  epilogue.store(p, row, column, results);
+}

@@ -1,0 +1,93 @@
+// Depthwise conv and pooling. A thread takes WIDTH channels of PIXELS neighbouring results.
+#include "constants.h"
+#include "packs.cuh"
+#include "operands.h"
+
+constexpr int TAPS = WINDOW_HEIGHT * WINDOW_WIDTH;
+constexpr Index CHANNEL_PACKS = CHANNELS / WIDTH, RUNS = CEIL_DIV(RESULT_WIDTH, PIXELS);
+constexpr int UNROLLED_ROWS = TAPS <= 49 ? WINDOW_HEIGHT : 1;
+constexpr int UNROLLED_COLUMNS = WINDOW_WIDTH <= 16 ? WINDOW_WIDTH : 1;
+
+// A few weights wait in registers while the previous kernel ends; many are read as needed.
+class Weights {
+#if IS_CONV
+  static constexpr bool HELD = TAPS * WIDTH <= 100 && UNROLLED_ROWS * UNROLLED_COLUMNS == TAPS;
+  const WEIGHT_TYPE* first;
+  Pack<WEIGHT_TYPE, WIDTH> held[HELD ? TAPS : 1];
+
+  DEVICE auto read(Index tap) const { return load_pack<WEIGHT_ACCESS>(first + WEIGHT_TAP_OFFSET); }
+
+ public:
+  DEVICE void fetch(const Pointers& p, Index channel) {
+    first = p.input1 + WEIGHT_OFFSET + channel * WEIGHT_CHANNEL_STRIDE;
+#pragma unroll
+    for (int tap = 0; tap < (HELD ? TAPS : 0); ++tap) held[tap] = read(tap);
+  }
+  DEVICE auto at(int tap) const { return HELD ? held[tap] : read(tap); }
+#else
+ public:
+  DEVICE void fetch(const Pointers&, Index) {}
+#endif
+};
+
+KERNEL(THREADS) run(const Pointers p) {
+  const Index thread = Index(blockIdx.x) * THREADS + threadIdx.x;
+  const Index channel = thread % CHANNEL_PACKS * WIDTH, line = thread / CHANNEL_PACKS / RUNS;
+  const int first_x = thread / CHANNEL_PACKS % RUNS * PIXELS, result_y = line % RESULT_HEIGHT;
+  if (line >= IMAGES * RESULT_HEIGHT) return;
+  const auto* image = p.input0 + IMAGE_OFFSET + line / RESULT_HEIGHT * IMAGE_STRIDE +
+                      channel * CHANNEL_STRIDE;
+  const auto row = [&](int pixel) {
+    return line * RESULT_WIDTH + LESSER(first_x + pixel, RESULT_WIDTH - 1);
+  };
+
+  Weights weights;
+  Epilogue epilogues[PIXELS];
+  if (CONSTANT_WEIGHTS) weights.fetch(p, channel);
+#pragma unroll
+  for (int i = 0; i < PIXELS; ++i) epilogues[i].load_constants(p, row(i), channel);
+  begin_dependent_work();
+  if (!CONSTANT_WEIGHTS) weights.fetch(p, channel);
+
+  const float nothing = IS_MAX ? MINUS_INFINITY : 0.0f;
+  float results[PIXELS][WIDTH];
+#pragma unroll
+  for (int i = 0; i < PIXELS; ++i) {
+    epilogues[i].load_activations(p, row(i), channel);
+#pragma unroll
+    for (float& result : results[i]) result = nothing;
+  }
+
+#pragma unroll UNROLLED_ROWS
+  for (int tap_y = 0; tap_y < WINDOW_HEIGHT; ++tap_y)
+#pragma unroll UNROLLED_COLUMNS
+    for (int tap_x = 0; tap_x < WINDOW_WIDTH; ++tap_x) {
+#if IS_CONV
+      const auto weight = weights.at(tap_y * WINDOW_WIDTH + tap_x);
+#endif
+#pragma unroll
+      for (int i = 0; i < PIXELS; ++i) {
+        // Negative positions wrap, and so are outside. The compiler merges loads that repeat.
+        const unsigned y = result_y * STEP_Y + (tap_y * DILATION_Y - PAD_Y);
+        const unsigned x = first_x * STEP_X + (i * STEP_X + tap_x * DILATION_X - PAD_X);
+        const bool inside = y < IMAGE_HEIGHT && x < IMAGE_WIDTH;
+        const Index offset = inside ? Index(y) * Y_STRIDE + Index(x) * X_STRIDE : 0;
+        const auto pixel = load_pack<IMAGE_ACCESS>(image + offset);
+#pragma unroll
+        for (int lane = 0; lane < WIDTH; ++lane) {
+          const float value = as_float(pixel.lanes[lane]);
+          float& result = results[i][lane];
+#if IS_CONV
+          if (inside) result += value * as_float(weight.lanes[lane]);
+#else
+          if (inside) result = IS_MAX ? op_max(result, value) : result + value;
+#endif
+        }
+      }
+    }
+
+  begin_storing();
+#pragma unroll
+  for (int i = 0; i < PIXELS; ++i)
+    if (first_x + i < RESULT_WIDTH) epilogues[i].store(p, row(i), channel, results[i]);
+}

@@ -1,0 +1,229 @@
+// Runs a CUDA kernel on the host: one cluster at a time, its threads as fibers.
+// Asynchronous work lands as late as the kernel allows, so a missing wait gives wrong values.
+#include <ucontext.h>
+
+#include <cstdint>
+#include <cstring>
+#include <deque>
+#include <functional>
+#include <vector>
+
+#include "machine.h"
+
+namespace {
+
+constexpr int WARP = 32, STACK_BYTES = 64 << 10, GUARD_BYTES = 4096, NAN_BYTE = 0xff;
+
+struct Barrier {
+  int members = 0, arrived = 0, phase = 0;
+
+  void release_if_full() {
+    if (arrived > 0 && arrived == members) arrived = 0, ++phase;
+  }
+};
+
+struct AsyncGroups {
+  std::deque<std::vector<std::function<void()>>> groups{1};  // the last is still open
+
+  void land(size_t still_pending) {
+    for (; groups.size() - 1 > still_pending; groups.pop_front())
+      for (auto& work : groups.front()) work();
+  }
+};
+
+struct Warp {
+  Barrier barrier;
+  uint32_t posted[2][WARP][6];  // two sets take turns, so one barrier an exchange is enough
+};
+
+struct Block {
+  Barrier barrier;
+  std::vector<Warp> warps;
+  std::vector<char> memory;
+
+  char* shared() { return reinterpret_cast<char*>((uintptr_t(memory.data()) + 1023) & ~1023ul); }
+};
+
+struct Fiber {
+  ucontext_t context;
+  Block* block;
+  unsigned thread;
+  const Barrier* blocked_on = nullptr;
+  int blocked_phase = 0, cluster_phase = 0;
+  bool ended = false;
+  AsyncGroups copies, multiplies;
+
+  Warp& warp() { return block->warps[thread / WARP]; }
+};
+
+ucontext_t scheduler;
+Fiber* self;
+std::vector<Block> blocks;
+Barrier cluster_barrier;
+void (*kernel_body)();
+const char* fault;
+
+int arrive(Barrier& barrier) {
+  const int phase = barrier.phase;
+  ++barrier.arrived;
+  barrier.release_if_full();
+  return phase;
+}
+
+void wait(const Barrier& barrier, int phase) {
+  self->blocked_on = &barrier;
+  self->blocked_phase = phase;
+  if (barrier.phase == phase) swapcontext(&self->context, &scheduler);
+}
+
+// Posts this lane's words, and returns every lane's.
+auto& exchange(const void* words, size_t bytes) {
+  Warp& warp = self->warp();
+  auto& posted = warp.posted[warp.barrier.phase % 2];
+  memcpy(posted[self->thread % WARP], words, bytes);
+  wait(warp.barrier, arrive(warp.barrier));
+  return posted;
+}
+
+template <typename T>
+T read_as(const void* from) {
+  T value;
+  memcpy(&value, from, sizeof value);
+  return value;
+}
+
+void require_aligned(const void* pointer) {
+  if (uintptr_t(pointer) % 16) fault = "an address is not aligned to 16 bytes";
+}
+
+void run_fiber() {
+  kernel_body();
+  self->ended = true;
+  for (Barrier* barrier : {&self->warp().barrier, &self->block->barrier, &cluster_barrier}) {
+    --barrier->members;
+    barrier->release_if_full();
+  }
+}
+
+// Resumes the lowest thread that can run, so that early warps race far ahead of late ones.
+void schedule(std::vector<Fiber>& fibers, unsigned first_block) {
+  const auto can_run = [](const Fiber& f) {
+    return !f.ended && (!f.blocked_on || f.blocked_on->phase != f.blocked_phase);
+  };
+  for (bool progress = true; progress;) {
+    progress = false;
+    for (size_t first = 0; first < fibers.size(); first += WARP)
+      for (bool warp_progress = true; warp_progress; progress |= warp_progress) {
+        warp_progress = false;
+        for (self = &fibers[first]; self != &fibers[first] + WARP; ++self) {
+          if (!can_run(*self)) continue;
+          threadIdx.x = self->thread;
+          blockIdx.x = first_block + (self->block - blocks.data());
+          swapcontext(&scheduler, &self->context);
+          warp_progress = true;
+        }
+      }
+  }
+  if (cluster_barrier.members) fault = "threads wait for each other for ever";
+}
+
+}  // namespace
+
+extern "C" {
+
+ThreadIndex threadIdx, blockIdx;
+
+// Called by -fsanitize=alignment.
+void __ubsan_handle_type_mismatch_v1(void*, void*) { fault = "a misaligned access"; }
+
+char* block_shared_memory(int rank) { return (rank < 0 ? *self->block : blocks.at(rank)).shared(); }
+void arrive_at_cluster_barrier() { self->cluster_phase = arrive(cluster_barrier); }
+void wait_for_cluster() { wait(cluster_barrier, self->cluster_phase); }
+void sync_block() { wait(self->block->barrier, arrive(self->block->barrier)); }
+float shuffle(float value, int lane) { return read_as<float>(exchange(&value, 4)[lane % WARP]); }
+
+void start_copy(void* to, const void* from, bool valid) {
+  require_aligned(to);
+  require_aligned(from);
+  memset(to, NAN_BYTE, 16);
+  self->copies.groups.back().push_back([=] { valid ? memcpy(to, from, 16) : memset(to, 0, 16); });
+}
+
+void commit_copies() { self->copies.groups.emplace_back(); }
+void land_copies(int groups_still_pending) { self->copies.land(groups_still_pending); }
+void commit_multiplies() { self->multiplies.groups.emplace_back(); }
+void land_multiplies(int groups_still_pending) { self->multiplies.land(groups_still_pending); }
+
+void load_warp_matrices(unsigned* to, const void* row, bool transposed) {
+  require_aligned(row);
+  const auto& rows = exchange(row, 16);
+  const int lane = self->thread % WARP;
+  for (int matrix = 0; matrix < 4; ++matrix) {
+    uint16_t pair[2];
+    for (int i = 0; i < 2; ++i) {
+      const int line = lane / 4, position = lane % 4 * 2 + i;
+      const char* bytes = reinterpret_cast<const char*>(rows[matrix * 8 + (transposed ? position : line)]);
+      pair[i] = read_as<uint16_t>(bytes + 2 * (transposed ? line : position));
+    }
+    to[matrix] = read_as<unsigned>(pair);
+  }
+}
+
+void multiply_warp_tile(float* sums, const unsigned* a, unsigned b0, unsigned b1, bool halves) {
+  const uint32_t own[6] = {a[0], a[1], a[2], a[3], b0, b1};
+  const auto& all = exchange(own, sizeof own);
+  const auto value = [&](uint32_t word, int part) -> float {
+    word = halves ? word >> 16 * part : word & 0xffffe000;
+    return halves ? float(read_as<_Float16>(&word)) : read_as<float>(&word);
+  };
+  const int lane = self->thread % WARP;
+  for (int i = 0; i < 4; ++i)
+    for (int word = 0; word < 8; ++word) {
+      const uint32_t left = all[lane / 4 * 4 + word % 4][word / 4 * 2 + i / 2];
+      const uint32_t right = all[(lane % 4 * 2 + i % 2) * 4 + word % 4][4 + word / 4];
+      for (int part = 0; part <= halves; ++part) sums[i] += value(left, part) * value(right, part);
+    }
+}
+
+void start_warpgroup_multiply(float* sums, int count, const char* left, const char* right) {
+  const auto element = [](const char* lines, int line, int k) {
+    const uintptr_t address = uintptr_t(lines) + line * 128 + k * 2;
+    return float(read_as<_Float16>(reinterpret_cast<void*>(address ^ (address >> 7 & 7) << 4)));
+  };
+  const int lane = self->thread % WARP, first_row = self->thread / WARP % 4 * 16 + lane / 4;
+  self->multiplies.groups.back().push_back([=] {
+    for (int i = 0; i < count; ++i)
+      for (int k = 0; k < 16; ++k)
+        sums[i] += element(left, first_row + i / 2 % 2 * 8, k) *
+                   element(right, i / 4 * 8 + lane % 4 * 2 + i % 2, k);
+  });
+}
+
+// Returns what went wrong, or null.
+const char* run_grid(void (*body)(), unsigned grid, int threads, int cluster, int shared_bytes) {
+  static std::vector<char> stacks;
+  if (stacks.size() < size_t(threads) * cluster * STACK_BYTES)
+    stacks.resize(size_t(threads) * cluster * STACK_BYTES);
+  kernel_body = body;
+  fault = threads % WARP || grid % cluster ? "the launch has a partial warp or cluster" : nullptr;
+  for (unsigned first_block = 0; first_block < grid && !fault; first_block += cluster) {
+    const std::vector<char> memory(1024 + shared_bytes + GUARD_BYTES, NAN_BYTE);
+    blocks.assign(cluster, {{threads}, std::vector<Warp>(threads / WARP, {{WARP}}), memory});
+    cluster_barrier = {threads * cluster};
+    std::vector<Fiber> fibers(threads * cluster);
+    for (size_t i = 0; i < fibers.size(); ++i) {
+      fibers[i].block = &blocks[i / threads];
+      fibers[i].thread = i % threads;
+      getcontext(&fibers[i].context);
+      fibers[i].context.uc_stack = {&stacks[i * STACK_BYTES], 0, STACK_BYTES};
+      fibers[i].context.uc_link = &scheduler;
+      makecontext(&fibers[i].context, run_fiber, 0);
+    }
+    schedule(fibers, first_block);
+    for (Block& block : blocks)
+      if (memcmp(block.shared() + shared_bytes, memory.data(), GUARD_BYTES))
+        fault = "a write past the end of shared memory";
+  }
+  return fault;
+}
+}

@@ -1,0 +1,67 @@
+// The host version of primitives.cuh and warpgroup.cuh.
+#include "machine.h"
+
+#define DEVICE inline
+#define KERNEL(threads) extern "C" void
+
+typedef unsigned short half_bits;
+
+extern "C" float fabsf(float), expf(float), logf(float), sqrtf(float), erff(float), tanhf(float),
+    sinf(float), cosf(float), floorf(float), ceilf(float), rintf(float), powf(float, float),
+    fmaxf(float, float);
+
+inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
+inline float fast_exp(float x) { return expf(x); }
+inline float fast_divide(float x, float y) { return x / y; }
+inline float op_max(float x, float y) { return x > y || x != x ? x : y; }
+inline float op_min(float x, float y) { return x < y || x != x ? x : y; }
+
+inline float float_from_bits(unsigned bits) { return __builtin_bit_cast(float, bits); }
+inline float half_to_float(half_bits bits) { return __builtin_bit_cast(_Float16, bits); }
+inline half_bits float_to_half(float x) { return __builtin_bit_cast(half_bits, _Float16(x)); }
+inline unsigned pack_halves(float low, float high) {
+  return float_to_half(low) | unsigned(float_to_half(high)) << 16;
+}
+inline unsigned round_to_tf32(float x) {
+  const unsigned bits = __builtin_bit_cast(unsigned, x);
+  return x == x ? bits + 0x1000 : bits;
+}
+
+inline char* shared_memory() { return block_shared_memory(-1); }
+inline float shuffle_xor(float value, int mask) { return shuffle(value, threadIdx.x ^ mask); }
+
+template <bool THROUGH_L1 = false>
+void copy_async(void* to, const void* from, bool valid) { start_copy(to, from, valid); }
+template <int STILL_PENDING>
+void wait_for_copies() { land_copies(STILL_PENDING); }
+
+inline void load_matrices(unsigned (&to)[4], const void* row) { load_warp_matrices(to, row, false); }
+inline void load_matrices_transposed(unsigned (&to)[4], const void* row) {
+  load_warp_matrices(to, row, true);
+}
+template <typename Element>
+void multiply_tile(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  multiply_warp_tile(sums, a, b0, b1, sizeof(Element) == 2);
+}
+
+inline void wait_for_previous_kernel() {}
+inline void let_next_kernel_start() {}
+inline void prefetch_to_l2(const void*, unsigned) {}
+inline void announce_to_cluster() { arrive_at_cluster_barrier(); }
+inline void publish_to_cluster() { arrive_at_cluster_barrier(); }
+inline void store_in_block(int rank, float* to, float first, float second) {
+  float* remote = reinterpret_cast<float*>(block_shared_memory(rank) +
+                                           (reinterpret_cast<char*>(to) - shared_memory()));
+  remote[0] = first;
+  remote[1] = second;
+}
+
+inline void fence_for_warpgroup() {}
+inline void begin_multiplies() {}
+inline void pin_register(float&) {}
+template <int STILL_PENDING>
+void wait_for_multiplies() { land_multiplies(STILL_PENDING); }
+template <int COUNT>
+void multiply_lines(float (&sums)[COUNT], const char* left, const char* right) {
+  start_warpgroup_multiply(sums, COUNT, left, right);
+}

@@ -1,0 +1,30 @@
+"""Workloads for the CUDA templates, and seeded draws from their spaces."""
+
+import random
+
+from gputune_flow.targets.catalog import templates_for
+from gputune_flow.targets.template import row
+from gputune_flow.workloads import Config
+from tests.targets.workload_samples import conv, matmul, samples
+
+
+def workloads(precision):
+    """The shared samples, and some deep enough for rings of stages and split-K."""
+    return samples(precision) | {
+        "conv_deep": conv(precision, (1, 72, 6, 6), 40, pads=(1, 1, 1, 1), epilogue="residual"),
+        "matmul_deep": matmul(precision, 70, 48, 768, epilogue="gelu"),
+        "matmul_deep_run_time": matmul(
+            precision, 20, 24, 520, transposes=(False, True), constant_weights=False
+        ),
+    }
+
+
+def drawn_configs(workload, card, seed, count=1):
+    """`count` configs of each template that takes the workload."""
+    draw, configs = random.Random(seed), []
+    for template in templates_for(workload, card):
+        space = template.space(workload, card)
+        size = len(space["overlap"])
+        rows = draw.sample(range(size), min(count, size))
+        configs += [Config.of(template.NAME, row(space, index)) for index in rows]
+    return configs
