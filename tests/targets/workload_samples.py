@@ -193,6 +193,7 @@ def _matmuls(p):
         "deep": matmul(p, 7, 16, 1096),
         "shared_weights": matmul(p, 10, 24, 32, ((2, 3), ())),
         "broadcast_constant": matmul(p, 5, 9, 8, ((2, 1), (1, 3))),
+        "constant_for_first_axis": matmul(p, 5, 9, 8, ((2, 3), (2, 1))),
         "batched": matmul(p, 17, 17, 16, ((2, 2), (2, 2)), (False, True), "none", False),
         "broadcast_run_time": matmul(p, 6, 11, 7, ((1, 3), (2, 1)), (True, False), "none", False),
         "slices": matmul(p, 12, 16, 24, epilogue="two_outputs", slices=True),

@@ -16,11 +16,12 @@ _CURE = (
     "Install gcc or clang (on Debian or Ubuntu: apt install gcc libc6-dev), "
     "or name one in the CC environment variable."
 )
-# No -ffast-math: NaN and infinity keep their meaning. The two -fno flags give up only errno and
-# the exception flags, without which loops with a condition or a square root stay scalar.
+# No -ffast-math: NaN and infinity keep their meaning. Only errno and the exception flags are given
+# up, without which loops with a condition or a square root stay scalar.
+# -fno-builtin keeps short copying loops from becoming calls to memcpy.
 _FLAGS = (
     *("-std=gnu11", "-O2", "-ftree-vectorize", "-fopenmp-simd", "-ffp-contract=fast", "-fwrapv"),
-    *("-fno-math-errno", "-fno-trapping-math", "-fPIC", "-shared", "-pipe"),
+    *("-fno-math-errno", "-fno-trapping-math", "-fno-builtin", "-fPIC", "-shared", "-pipe"),
 )
 
 

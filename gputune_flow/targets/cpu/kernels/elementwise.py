@@ -16,6 +16,12 @@ def accepts(workload: Workload, device: DeviceInfo) -> bool:
 
 def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     axes = spans.memory_order(workload, workload.outputs[0])
-    cut = spans.Spans.of(workload, axes, 4096, knobs["grain"])
-    text = source.assemble(SOURCES[0], workload, device, axes, cut.defines())
+    # An input that lies the other way is read in narrow strips, to use all of each cache line.
+    transposes = any(
+        operand.strides[axes.rows[-1]] == 1 and operand.strides[axes.columns[-1]] > 1
+        for operand in workload.inputs
+        if axes.rows
+    )
+    cut = spans.Spans.of(workload, axes, 64 if transposes else 4096, knobs["grain"])
+    text = source.assemble(SOURCES[0], workload, device, axes, cut.defines(rows_inner=transposes))
     return Kernel(text, (source.launch("compute", cut.items),))

@@ -1,5 +1,34 @@
 // Matrix multiplication, and convolution as one: a row is a pixel, and its terms are its window.
 #include "kernel.h"
+
+#if PHASES > 1
+// A strided transposed convolution has a product for each phase: the pixels with the same
+// remainders by the strides. For all of them, the same taps fall between the image's pixels.
+#define PHASE_Y(group) ((group) / SPREAD_X % SPREAD_Y)
+#define PHASE_X(group) ((group) % SPREAD_X)
+#define SEGMENT_IS_ZERO is_between_pixels
+
+INLINE int is_between_pixels(int64 group, int64 segment) {
+    const int64 channels = DEPTH / (WINDOW_HEIGHT * WINDOW_WIDTH);
+    if (channels % SEGMENT_LENGTH) return 0;  // the segment has several taps
+    const int64 tap = segment * SEGMENT_LENGTH / channels;
+    const int64 y = PHASE_Y(group) + (WINDOW_HEIGHT - 1 - tap / WINDOW_WIDTH) * DILATION_Y;
+    const int64 x = PHASE_X(group) + (WINDOW_WIDTH - 1 - tap % WINDOW_WIDTH) * DILATION_X;
+    return (y - PAD_TOP) % SPREAD_Y || (x - PAD_LEFT) % SPREAD_X;
+}
+
+// The pixel of the result, or -1 past its edge.
+INLINE int64 result_row(int64 group, int64 row) {
+    const int64 height = CEIL_DIV(RESULT_HEIGHT, SPREAD_Y), width = CEIL_DIV(RESULT_WIDTH, SPREAD_X);
+    const int64 y = row / width % height * SPREAD_Y + PHASE_Y(group);
+    const int64 x = row % width * SPREAD_X + PHASE_X(group);
+    if (y >= RESULT_HEIGHT || x >= RESULT_WIDTH) return -1;
+    return (row / width / height * RESULT_HEIGHT + y) * RESULT_WIDTH + x;
+}
+#else
+INLINE int64 result_row(int64 group, int64 row) { return IS_CONV ? row : group * ROWS + row; }
+#endif
+
 #include "product.h"
 
 #if defined(STAGED_HEIGHT)
@@ -10,7 +39,7 @@ void stage(Pointers pointers, int64 line) {
     const int has_pixels = y >= 0 && y % SPREAD_Y == 0 && y / SPREAD_Y < HEIGHT;
     const int64 start = IMAGE_OFFSET(line / STAGED_HEIGHT) + y / SPREAD_Y * Y_STRIDE;
     float *staged = SCRATCH + line * STAGED_WIDTH * CHANNELS;
-    for (int64 x = -(PAD_LEFT); x < STAGED_WIDTH - (PAD_LEFT); x++, staged += CHANNELS) {
+    for (int64 x = -(PAD_LEFT); x < STAGED_WIDTH - PAD_LEFT; x++, staged += CHANNELS) {
         if (has_pixels && x >= 0 && x % SPREAD_X == 0 && x / SPREAD_X < WIDTH) {
             const int64 pixel = start + x / SPREAD_X * X_STRIDE;
             VECTORISED for (int64 channel = 0; channel < CHANNELS; channel++)
@@ -38,10 +67,16 @@ void pack(Pointers pointers, int64 panel) {
 }
 #endif
 
+#define FIRST_COLUMN(group) (IS_CONV ? (group) / PHASES * COLUMNS : 0)
+
+INLINE void expect_delivery(Pointers pointers, int64 group, int64 row, int64 column) {
+    expect_finish(pointers, result_row(group, row), FIRST_COLUMN(group) + column);
+}
+
 INLINE void deliver(Pointers pointers, int64 group, int64 row, int64 first, int64 count,
                     const float *sums) {
-    if (GROUPS_ARE_COLUMNS) finish_run(pointers, row, group * COLUMNS + first, count, sums);
-    else finish_run(pointers, group * ROWS + row, first, count, sums);
+    const int64 place = result_row(group, row);
+    if (PHASES == 1 || place >= 0) finish_run(pointers, place, FIRST_COLUMN(group) + first, count, sums);
 }
 
 void multiply(Pointers pointers, int64 item) { multiply_item(pointers, item, LEFT, RIGHT); }

@@ -7,7 +7,7 @@ import numpy as np
 
 from gputune_flow.targets.c_source import defines
 from gputune_flow.targets.cpu.kernels import source
-from gputune_flow.targets.cpu.kernels.gemm_operands import left_side, product_of, right_side
+from gputune_flow.targets.cpu.kernels.gemm_operands import left_side, phases, product_of, right_side
 from gputune_flow.targets.cpu.kernels.product import panel_width, to_panels
 from gputune_flow.targets.template import Kernel, Knobs, Packing, Table, cheapest
 from gputune_flow.workloads import Conv, DeviceInfo, Operand, Workload
@@ -30,10 +30,11 @@ class _ConvPanels:
 @dataclass(frozen=True)
 class _MatmulPanels:
     width: int
-    batch: tuple[int, ...]  # 1 along a broadcast axis
+    batch: tuple[int, ...]  # 1 along a broadcast axis; the last ones may be left out
 
     def __call__(self, matrices: np.ndarray) -> np.ndarray:
-        distinct = matrices[tuple(slice(size) for size in self.batch)]
+        sizes = (*self.batch, *[1] * (matrices.ndim - 2 - len(self.batch)))
+        distinct = matrices[tuple(map(slice, sizes))]
         return to_panels(distinct.reshape(-1, *matrices.shape[-2:]), self.width)
 
 
@@ -64,8 +65,10 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     own = (
         left.text
         + product.defines(knobs, left.terms)
-        + source.offset_macro("RIGHT_MATRIX", right.groups, numbering)
-        + defines(GROUPS_ARE_COLUMNS=is_conv)
+        + source.offset_macro(
+            "RIGHT_MATRIX", (*right.groups, *phases(workload)), (*numbering, 0, 0)
+        )
+        + defines(IS_CONV=is_conv, PHASES=math.prod(phases(workload)))
     )
     launches = [source.launch("stage", left.staged_lines)] if left.staged_lines else []
     scratch_floats = math.ceil(left.staged_floats / 16) * 16

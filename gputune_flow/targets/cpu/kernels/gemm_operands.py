@@ -5,7 +5,12 @@ from dataclasses import dataclass, replace
 
 from gputune_flow.targets.c_source import defines
 from gputune_flow.targets.cpu.kernels.product import Product
-from gputune_flow.targets.cpu.kernels.source import axes_macro, image_defines, offset_macro
+from gputune_flow.targets.cpu.kernels.source import (
+    axes_macro,
+    image_defines,
+    offset_macro,
+    window_defines,
+)
 from gputune_flow.workloads import Conv, Operand, Workload
 from gputune_flow.workloads.operations import Pair
 
@@ -29,9 +34,16 @@ class RightSide:
 def product_of(workload: Workload) -> Product:
     if workload.kind == "conv":
         groups, columns = workload.inputs[1].shape[:2]
-    else:
-        groups, columns = math.prod(workload.shape[: _group_rank(workload)]), workload.shape[-1]
-    return Product(groups, math.prod(workload.shape) // (groups * columns), columns, workload.depth)
+        rows = math.prod(_pixels_of_phase(workload))
+        return Product(groups * math.prod(phases(workload)), rows, columns, workload.depth)
+    shape, rank = workload.shape, _group_rank(workload)
+    return Product(math.prod(shape[:rank]), math.prod(shape[rank:-1]), shape[-1], workload.depth)
+
+
+def phases(workload: Workload) -> Pair:
+    """How many products each group of a convolution takes, down and across."""
+    operation = workload.operation
+    return operation.strides if isinstance(operation, Conv) and operation.transposed else (1, 1)
 
 
 def left_side(workload: Workload) -> LeftSide:
@@ -49,6 +61,11 @@ def right_side(workload: Workload) -> RightSide:
     distinct = (size if step else 1 for size, step in zip(batch.shape, batch.strides, strict=True))
     distinct_batch = replace(batch, shape=tuple(distinct))
     return RightSide(batch.shape, distinct_batch, right.permuted((-2,)), right.strides[-1])
+
+
+def _pixels_of_phase(workload: Workload) -> tuple[int, int, int]:
+    (images, _, height, width), (down, across) = workload.shape, phases(workload)
+    return images, math.ceil(height / down), math.ceil(width / across)
 
 
 def _group_rank(workload: Workload) -> int:
@@ -80,12 +97,14 @@ def _matrix_rows(workload: Workload) -> LeftSide:
 def _windows(workload: Workload, conv: Conv) -> LeftSide:
     image = workload.inputs[0]
     groups, _, channels, *window = workload.inputs[1].shape
-    images, _, *result = workload.shape
+    images, *pixels = _pixels_of_phase(workload)
     reach = [(window[axis] - 1) * conv.dilations[axis] for axis in (0, 1)]
     # A transposed convolution is a plain one, with its taps reversed, on a spread-out image.
-    steps, spread = ((1, 1), conv.strides) if conv.transposed else (conv.strides, (1, 1))
+    steps, spread = conv.strides, phases(workload)
     pads = (reach[0] - conv.pads[0], reach[1] - conv.pads[1]) if conv.transposed else conv.pads
-    height, width = ((result[axis] - 1) * steps[axis] + reach[axis] + 1 for axis in (0, 1))
+    height, width = (
+        (pixels[axis] - 1) * steps[axis] + reach[axis] + spread[axis] for axis in (0, 1)
+    )
     is_inside = pads == (0, 0) and height <= image.shape[2] and width <= image.shape[3]
     is_channels_last = channels == 1 or image.strides[1] == 1
     lines = floats = 0
@@ -100,9 +119,12 @@ def _windows(workload: Workload, conv: Conv) -> LeftSide:
     direction = -1 if conv.transposed else 1
     first_tap = reach[0] * down + reach[1] * across if conv.transposed else 0
     text += defines(LEFT=f"({start} + {image.offset + first_tap})")
-    text += offset_macro("GROUP_OFFSET", (groups,), (channels * channel_stride,))
+    text += offset_macro(
+        "GROUP_OFFSET", (groups, *spread), (channels * channel_stride, down, across)
+    )
+    text += window_defines(workload, window, conv.dilations)
     row_strides = (image_stride, steps[0] * down, steps[1] * across)
-    text += offset_macro("ROW_OFFSET", (images, *result), row_strides)
+    text += offset_macro("ROW_OFFSET", (images, *pixels), row_strides)
     taps = (direction * conv.dilations[0] * down, direction * conv.dilations[1] * across)
     terms = Operand((*window, channels), (*taps, channel_stride), "float32")
     return LeftSide(text, terms, lines, floats)

@@ -10,16 +10,21 @@
 #define BLOCKS CEIL_DIV(ROWS, BLOCK_ROWS)
 #define SEGMENTS (DEPTH / SEGMENT_LENGTH)
 #define PASS_LENGTH (PASS_SEGMENTS * SEGMENT_LENGTH)
-#define AHEAD_STEP (PREFETCH ? CEIL_DIV(PANEL_WIDTH, BLOCK_TILES) : 0)
+#define AHEAD_STEP CEIL_DIV(PANEL_WIDTH, BLOCK_TILES)
+#define CACHE_LINE_FLOATS 16
+#if !defined(SEGMENT_IS_ZERO)
+#define SEGMENT_IS_ZERO(group, segment) 0
+#endif
 
-// Receives a run of finished sums.
+// The includer receives each run of finished sums, and is told of it a little earlier.
+INLINE void expect_delivery(Pointers pointers, int64 group, int64 row, int64 column);
 INLINE void deliver(Pointers pointers, int64 group, int64 row, int64 first, int64 count,
                     const float *sums);
 
 // A function of its own, so that nothing else competes for the registers.
 static __attribute__((noinline)) void multiply_pass(Tile totals, const float *const *starts,
-                                                    const float *panel, int64 first_segment,
-                                                    const float *ahead) {
+                                                    const float *panel, int64 group,
+                                                    int64 first_segment, const float *ahead) {
     const float *rows[TILE_ROWS];
     Tile sums;
     UNROLLED for (int row = 0; row < TILE_ROWS; row++) rows[row] = starts[row];
@@ -27,6 +32,7 @@ static __attribute__((noinline)) void multiply_pass(Tile totals, const float *co
     const int64 end = least(first_segment + PASS_SEGMENTS, SEGMENTS);
     int64 segment = first_segment;
     do {
+        if (SEGMENT_IS_ZERO(group, segment)) continue;
         multiply_tile(sums, rows, SEGMENT_OFFSET(segment), TERM_STRIDE,
                       panel + segment * SEGMENT_LENGTH * PANEL_WIDTH, SEGMENT_LENGTH, ahead,
                       AHEAD_STEP);
@@ -48,17 +54,21 @@ INLINE void multiply_item(Pointers pointers, int64 item, const float *left, cons
     for (int64 row = 0; row < tiles * TILE_ROWS; row++)
         starts[row] = left + GROUP_OFFSET(group) + ROW_OFFSET(least(first_row + row, ROWS - 1));
 
-    Tile totals[BLOCK_TILES] ALIGNED;
-    for (int64 segment = 0; segment < SEGMENTS; segment += PASS_SEGMENTS) {
-        const float *next = panel + least(segment * SEGMENT_LENGTH + PASS_LENGTH, DEPTH) * PANEL_WIDTH;
-        for (int64 tile = 0; tile < tiles; tile++) {
-            const float *ahead = next + tile * PASS_LENGTH * AHEAD_STEP;
-            multiply_pass(totals[tile], starts + tile * TILE_ROWS, panel, segment, ahead);
-        }
-    }
-
     const int64 first = panel_index * PANEL_WIDTH;
     const int64 count = COLUMNS % PANEL_WIDTH ? least(PANEL_WIDTH, COLUMNS - first) : PANEL_WIDTH;
-    for (int64 row = 0; row < row_count; row++)
-        deliver(pointers, group, first_row + row, first, count, (float *)totals + row * PANEL_WIDTH);
+    Tile totals[BLOCK_TILES] ALIGNED;
+    for (int64 segment = 0; segment < SEGMENTS; segment += PASS_SEGMENTS) {
+        const int64 done = least(segment + PASS_SEGMENTS, SEGMENTS) * SEGMENT_LENGTH;
+        for (int64 tile = 0; tile < tiles; tile++) {
+            const int64 tile_row = first_row + tile * TILE_ROWS;
+            const int64 finished_rows = done == DEPTH ? least(TILE_ROWS, ROWS - tile_row) : 0;
+            for (int64 row = 0; row < finished_rows; row++)
+                for (int64 at = 0; at < count; at += CACHE_LINE_FLOATS)
+                    expect_delivery(pointers, group, tile_row + row, first + at);
+            const float *ahead = panel + done * PANEL_WIDTH + tile * PASS_LENGTH * AHEAD_STEP;
+            multiply_pass(totals[tile], starts + tile * TILE_ROWS, panel, group, segment, ahead);
+            for (int64 row = 0; row < finished_rows; row++)
+                deliver(pointers, group, tile_row + row, first, count, (float *)totals[tile][row]);
+        }
+    }
 }

@@ -113,7 +113,6 @@ class Product:
             PASS_SEGMENTS=math.ceil(segments / passes),
             TERM_STRIDE=term_stride,
             PANELS_OUTER=knobs["panels_outer"],
-            PREFETCH=1,
         )
 
     def _blocks(self, knobs: Knobs) -> int:

@@ -69,6 +69,17 @@ def image_defines(image: Operand, pads: Sequence[int]) -> str:
     )
 
 
+def window_defines(workload: Workload, window: Sequence[int], dilations: Sequence[int]) -> str:
+    return c_source.defines(
+        RESULT_HEIGHT=workload.shape[2],
+        RESULT_WIDTH=workload.shape[3],
+        WINDOW_HEIGHT=window[0],
+        WINDOW_WIDTH=window[1],
+        DILATION_Y=dilations[0],
+        DILATION_X=dilations[1],
+    )
+
+
 def compute(
     expressions: Sequence[Expression], inputs: Sequence[Operand], axes: Axes
 ) -> tuple[list[str], list[str]]:
@@ -91,6 +102,7 @@ def assemble(path: Path, workload: Workload, device: DeviceInfo, axes: Axes, own
     inputs, outputs = workload.inputs, workload.outputs
     shared = c_source.defines(
         LANES=level_of(device.architecture).lanes,
+        INPUT0=f"(&{_element(0, inputs[0], '0')})" if inputs else "SCRATCH",
         SCRATCH=f"((float *)pointers[{len(inputs) + len(outputs)}])",
     )
     for index, operand in enumerate(inputs[: workload.operation.arity]):
@@ -102,7 +114,19 @@ def assemble(path: Path, workload: Workload, device: DeviceInfo, axes: Axes, own
         element = _element(index, output, axes.offset(output))
         statements.append(f"{element} = {c_source.stored(value, output.dtype)};")
     epilogue = element_function("void", "finish", statements)
-    return c_source.assemble(path, {"generated.h": shared + own + epilogue})
+    generated = shared + own + epilogue + _prefetch_function(workload, axes)
+    return c_source.assemble(path, {"generated.h": generated})
+
+
+def _prefetch_function(workload: Workload, axes: Axes) -> str:
+    nodes = (node for expression in workload.epilogue for node in expression.walk())
+    read = {int(node.value) for node in nodes if node.op == "input" and not node.args}
+    body = "".join(
+        f"    __builtin_prefetch(&{_element(index, operand, axes.offset(operand))}, 0, 2);\n"
+        for index, operand in enumerate((*workload.inputs, *workload.outputs))
+        if index >= len(workload.inputs) or (index in read and not operand.constant)
+    )
+    return f"INLINE void expect_finish(Pointers pointers, int64 row, int64 column) {{\n{body}}}\n"
 
 
 def _element(pointer: int, operand: Operand, offset: str) -> str:

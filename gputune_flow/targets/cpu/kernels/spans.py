@@ -36,9 +36,10 @@ class Spans:
     def items(self) -> int:
         return math.ceil(self.rows * math.ceil(self.columns / self.width) / self.per_item)
 
-    def defines(self) -> str:
+    def defines(self, rows_inner: bool = False) -> str:
         return defines(
             ROWS=f"{self.rows}LL",
+            ROWS_INNER=rows_inner,
             COLUMNS=self.columns,
             SPAN_WIDTH=self.width,
             SPANS_PER_ITEM=self.per_item,

@@ -1,39 +1,60 @@
 // Pooling and depthwise convolution: each channel's window is folded on its own. A row is a pixel,
-// and a span is a run of its channels.
+// and a span is all its channels, which are taken a few registers at a time.
 #include "kernel.h"
 #include "spans.h"
 
+#define BLOCK_VECTORS 6
+#define BLOCK (BLOCK_VECTORS * LANES)
+#define FOR_EACH_VECTOR(vector, count)                             \
+    UNROLLED for (int vector = 0; vector < BLOCK_VECTORS; vector++) \
+        if (vector * LANES < count)
+
 enum { MAX, SUM, WEIGHTED };
 
-INLINE float weight_at(Pointers pointers, int64 tap, int64 channel) {
-#if defined(WEIGHT_TAP_OFFSET)
-    return read_input1(pointers, WEIGHT_TAP_OFFSET(tap) + channel * WEIGHT_CHANNEL_STRIDE);
+INLINE Vector weights_at(Pointers pointers, int64 tap, int64 channel, int64 count) {
+#if defined(WEIGHT_TAP_OFFSET)  // known only at run time, so not packed
+    Vector lanes = {0};
+    for (int64 at = 0; at < count; at++)
+        lanes[at] = read_input1(pointers, WEIGHT_TAP_OFFSET(tap) + (channel + at) * WEIGHT_STRIDE);
+    return lanes;
 #else
-    return ((const float *)pointers[1])[tap * COLUMNS + channel];
+    return VECTOR_AT((const float *)pointers[1] + tap * CHANNELS + channel);
 #endif
 }
 
-INLINE void compute_span(Pointers pointers, int64 row, int64 first, int64 count) {
+// As op_max, for each lane.
+INLINE Vector larger_of(Vector a, Vector b) {
+    const Mask takes_b = (b > a) | (b != b);
+    return (Vector)((takes_b & (Mask)b) | (~takes_b & (Mask)a));
+}
+
+INLINE void compute_block(Pointers pointers, int64 row, int64 first, int64 count) {
     const int64 top = row / RESULT_WIDTH % RESULT_HEIGHT * STRIDE_Y - PAD_TOP;
     const int64 left = row % RESULT_WIDTH * STRIDE_X - PAD_LEFT;
     const int64 start = row / RESULT_WIDTH / RESULT_HEIGHT * IMAGE_STRIDE + first * CHANNEL_STRIDE;
-    float results[SPAN_WIDTH] ALIGNED;
-    VECTORISED for (int64 at = 0; at < count; at++) results[at] = MODE == MAX ? -INFINITE : 0;
+    Vector folds[BLOCK_VECTORS], results[BLOCK_VECTORS];
+    FOR_EACH_VECTOR(vector, count) folds[vector] = (Vector){0} - (MODE == MAX ? INFINITE : 0);
     for (int64 tap_y = 0; tap_y < WINDOW_HEIGHT; tap_y++) {
         const int64 y = top + tap_y * DILATION_Y;
         if (y < 0 || y >= HEIGHT) continue;
         for (int64 tap_x = 0; tap_x < WINDOW_WIDTH; tap_x++) {
-            const int64 x = left + tap_x * DILATION_X;
+            const int64 x = left + tap_x * DILATION_X, tap = tap_y * WINDOW_WIDTH + tap_x;
             if (x < 0 || x >= WIDTH) continue;
-            const int64 pixel = start + y * Y_STRIDE + x * X_STRIDE;
-            const int64 tap = tap_y * WINDOW_WIDTH + tap_x;
-            VECTORISED for (int64 at = 0; at < count; at++) {
-                const float value = read_input0(pointers, pixel + at * CHANNEL_STRIDE);
-                if (MODE == MAX) results[at] = op_max(results[at], value);
-                else if (MODE == SUM) results[at] += value;
-                else results[at] += value * weight_at(pointers, tap, first + at);
+            FOR_EACH_VECTOR(vector, count) {
+                const int64 at = vector * LANES, lanes = least(LANES, count - at);
+                const int64 offset = start + y * Y_STRIDE + x * X_STRIDE + at * CHANNEL_STRIDE;
+                const Vector values = read_lanes(pointers, offset, CHANNEL_STRIDE, lanes);
+                if (MODE == MAX) folds[vector] = larger_of(folds[vector], values);
+                else if (MODE == SUM) folds[vector] += values;
+                else folds[vector] += values * weights_at(pointers, tap, first + at, lanes);
             }
         }
     }
-    finish_run(pointers, row, first, count, results);
+    FOR_EACH_VECTOR(vector, count) results[vector] = folds[vector];
+    finish_run(pointers, row, first, count, (float *)results);
+}
+
+INLINE void compute_span(Pointers pointers, int64 row, int64 first, int64 count) {
+    for (; first + BLOCK <= CHANNELS; first += BLOCK) compute_block(pointers, row, first, BLOCK);
+    if (CHANNELS % BLOCK) compute_block(pointers, row, first, CHANNELS % BLOCK);
 }

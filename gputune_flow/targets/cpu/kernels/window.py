@@ -22,7 +22,7 @@ def accepts(workload: Workload, device: DeviceInfo) -> bool:
 def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     operation, image = workload.operation, workload.inputs[0]
     assert isinstance(operation, Conv | Pool)
-    cut = spans.Spans.of(workload, source.PIXELS_BY_CHANNELS, 512, knobs["grain"])
+    cut = spans.Spans.of(workload, source.PIXELS_BY_CHANNELS, image.shape[1], knobs["grain"])
     own = cut.defines() + source.image_defines(image, operation.pads)
     packings: dict[int, Packing] = {}
     if isinstance(operation, Pool):
@@ -34,21 +34,13 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
             packings[1] = _taps_by_channels
         else:
             own += source.axes_macro("WEIGHT_TAP_OFFSET", weights, (3, 4))
-            own += defines(WEIGHT_CHANNEL_STRIDE=weights.strides[0])
-    own += defines(
-        MODE=mode,
-        RESULT_HEIGHT=workload.shape[2],
-        RESULT_WIDTH=workload.shape[3],
-        WINDOW_HEIGHT=window[0],
-        WINDOW_WIDTH=window[1],
-        STRIDE_Y=operation.strides[0],
-        STRIDE_X=operation.strides[1],
-        DILATION_Y=operation.dilations[0],
-        DILATION_X=operation.dilations[1],
-    )
+            own += defines(WEIGHT_STRIDE=weights.strides[0])
+    own += source.window_defines(workload, window, operation.dilations)
+    own += defines(MODE=mode, STRIDE_Y=operation.strides[0], STRIDE_X=operation.strides[1])
     text = source.assemble(SOURCES[0], workload, device, source.PIXELS_BY_CHANNELS, own)
     return Kernel(text, (source.launch("compute", cut.items),), packings=packings)
 
 
 def _taps_by_channels(weights: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(weights.reshape(len(weights), -1).T, np.float32)
+    """With room at the end to read the last channels as a whole vector."""
+    return np.pad(weights.reshape(len(weights), -1).T.ravel().astype(np.float32), (0, 16))
