@@ -89,7 +89,7 @@ class Resources(Result):
     """What the bundle takes on the device."""
 
     weight_bytes: int
-    arena_bytes: int  # for each stream
+    arena_bytes: int
     allocations: int
 
 
@@ -101,8 +101,8 @@ class KernelProfile(Result):
     count: int
     time_us: Number  # one occurrence
     share: Number  # of the sum over all rows, from 0 to 1
-    gflops: Number
-    gigabytes_per_second: Number
+    gflops: Number | None = None  # not known for an ONNX Runtime segment
+    gigabytes_per_second: Number | None = None
     untuned_us: Number | None = None
 
 

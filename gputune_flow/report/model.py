@@ -57,7 +57,8 @@ class DeviceTime(Result):
     """One shard's stay on one device."""
 
     device: str
-    busy_seconds: Number
+    seconds: Number
+    busy_seconds: Number  # in which the device checked or timed a kernel
     tasks: int
     new_trials: int
 
@@ -73,9 +74,9 @@ class Tuning(Result):
     new_trials: int = 0
     seconds: Number = 0.0  # the search and the pass in the whole model, by the wall clock
     budget_seconds: Number | None = None
-    seconds_by_activity: dict[str, Number] = {}
-    failures: dict[str, int] = {}  # new trials that failed, by class
-    devices: list[DeviceTime] = []
+    seconds_by_activity: dict[str, Number] = Field(default_factory=dict)
+    failures: dict[str, int] = Field(default_factory=dict)  # new trials that failed, by class
+    devices: list[DeviceTime] = Field(default_factory=list)
     ranking: Ranking | None = None
     whole_model_gain: Number | None = None  # the latency before that pass over the latency after
 
@@ -92,13 +93,15 @@ class Report(Result):
     bundle: str | None  # None where nothing was published
     shapes: list[ShapeResult] = Field(min_length=1)
     tuning: Tuning = Tuning()
-    tasks: list[TaskRow] = []  # the heaviest first
-    similar_tasks: list[tuple[str, str]] = []  # the similarity graph's edges, by task key
-    fallback_nodes: list[FallbackRow] = []
+    tasks: list[TaskRow] = Field(default_factory=list)  # the heaviest first
+    similar_tasks: list[tuple[str, str]] = Field(
+        default_factory=list
+    )  # the similarity graph's edges, by task key
+    fallback_nodes: list[FallbackRow] = Field(default_factory=list)
     startup: Startup | None = None
     resources: Resources | None = None
-    warnings: list[str] = []
-    notes: list[str] = []
+    warnings: list[str] = Field(default_factory=list)
+    notes: list[str] = Field(default_factory=list)
 
     @property
     def headline(self) -> ShapeResult:

@@ -1,0 +1,226 @@
+"""Find the fastest correct way to run the model in ONNX Runtime."""
+
+import ctypes
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import psutil
+
+from gputune_flow.benchmark.accuracy import Limits, judge, raised_limits, rejudge
+from gputune_flow.benchmark.audition import audition
+from gputune_flow.benchmark.dependence import holds_float16
+from gputune_flow.benchmark.isolation import CallFailedError, IsolatedCalls
+from gputune_flow.benchmark.peer import Setup
+from gputune_flow.benchmark.results import Accuracy, SetupResult
+from gputune_flow.benchmark.rewrites import Rewrite, rewrites_for, write_rewritten
+from gputune_flow.benchmark.truth import Case
+from gputune_flow.graph.source.model import SourceModel
+from gputune_flow.graph.source.ort import OrtError
+from gputune_flow.runtime.ort_sessions import SessionError
+from gputune_flow.workloads import DeviceSpec, Precision
+
+_LADDER: tuple[Precision, ...] = ("fp16", "tf32", "fp32")
+_TIMEOUT_SECONDS = 900.0  # TensorRT may build for minutes
+_CLOSE_ENOUGH = 1.15  # set-ups this near the fastest are told apart in the interleaved timing
+_MOST_FINALISTS = 3
+_REWRITE_MEMORY = 8  # a rewrite's peak, in units of the model's weights
+_TENSORRT_LIBRARY = "libnvinfer.so.10"
+
+
+@dataclass(frozen=True)
+class Screening:
+    limits: Limits  # the case's, raised where ONNX Runtime's own error allows
+    results: list[SetupResult] = field(default_factory=list)
+    finalists: list[Setup] = field(default_factory=list)  # the fastest of these is the baseline
+    default: Setup | None = None
+    tensorrt: Setup | None = None
+
+
+Screened = list[tuple[Case, Screening]]
+
+
+@dataclass(frozen=True)
+class _Trial:
+    setup: Setup
+    accuracy: Accuracy | None = None
+    median_ms: float | None = None
+    failure: str = ""
+
+    def is_correct(self, limits: Limits) -> bool:
+        return self.accuracy is not None and rejudge(self.accuracy, limits).correct
+
+    def result(self, limits: Limits) -> SetupResult:
+        worst = rejudge(self.accuracy, limits).worst if self.accuracy else None
+        wrong = "incorrect" if self.accuracy else "failed"
+        return SetupResult(
+            setup=self.setup.describe(),
+            precision=self.setup.precision,
+            status="correct" if self.is_correct(limits) else wrong,
+            median_ms=self.median_ms,
+            error=worst.error if worst else None,
+            reason=worst.problem if worst else self.failure,
+        )
+
+
+class BaselineSearch:
+    """The rewritten models that the set-ups name last until the `with` block ends."""
+
+    def __init__(self, source: SourceModel, spec: DeviceSpec, precision: Precision) -> None:
+        self._path = source.path
+        self._graph = source.variants[0].model.graph
+        self._spec = spec
+        self._on_gpu = spec.target == "cuda"
+        self._ladder = _LADDER[_LADDER.index(precision) :]
+        # What ONNX Runtime makes of the file as it is. On the CPU nothing lower is faster.
+        native: Precision = "tf32" if self._on_gpu else "fp32"
+        self._native: Precision = "fp16" if holds_float16(self._graph) else native
+        self._folder = tempfile.TemporaryDirectory(prefix="gputune-baseline-")
+        self._auditions = IsolatedCalls()
+        self._processes = [self._auditions]
+        self._rewriters = ThreadPoolExecutor(self._parallel_rewrites())
+        self._background = ThreadPoolExecutor(1)
+        self._files: dict[Rewrite, Future[Path | None]] = {}
+
+    def __enter__(self) -> Self:
+        if self._on_gpu:  # these take only CPU time, which timing on a GPU can spare
+            self._start_rewriting(self._ladder[0])
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._rewriters.shutdown(wait=False, cancel_futures=True)
+        for process in self._processes:
+            process.abort()
+        self._background.shutdown()
+        self._rewriters.shutdown()
+        self._folder.cleanup()
+
+    def start(self, make_cases: Callable[[], list[Case]]) -> Callable[[], Screened]:
+        """Returns a function that waits for the result. Leave the GPU alone until then.
+
+        For a GPU the search starts now, in the background. On the CPU it would disturb other
+        work and be disturbed by it, so the returned function does it all.
+        """
+
+        def screen() -> Screened:
+            try:
+                return [(case, self._screen(case)) for case in make_cases()]
+            finally:
+                self._auditions.close()  # it must not hold the GPU while the rest is timed
+
+        return self._background.submit(screen).result if self._on_gpu else screen
+
+    def _start_rewriting(self, precision: Precision) -> dict[Rewrite, Future[Path | None]]:
+        rewrites = rewrites_for(self._graph, float16=self._on_gpu and precision == "fp16")
+        for rewrite in rewrites:
+            if rewrite not in self._files:
+                self._processes.append(process := IsolatedCalls())
+                path = Path(self._folder.name, f"{len(self._files)}.onnx")
+                self._files[rewrite] = self._rewriters.submit(self._write, rewrite, path, process)
+        return {rewrite: self._files[rewrite] for rewrite in rewrites}
+
+    def _screen(self, case: Case) -> Screening:
+        limits = case.limits
+        trials: list[_Trial] = []
+        for precision in self._ladder if self._on_gpu else (self._native,):
+            tried = list(self._try_precision(case, precision))
+            if case.limits_may_rise and not trials:
+                limits = raised_limits(limits, (each.accuracy for each in tried if each.accuracy))
+            trials += tried
+            if any(trial.is_correct(limits) for trial in tried):
+                break
+        else:
+            plainest = replace(self._setup(case, trials[-1].setup.precision), optimize=False)
+            trials.append(self._try(case, replace(plainest, bound=False), timed=False))
+        correct = [trial for trial in trials if trial.is_correct(limits)]
+        correct.sort(key=lambda trial: trial.median_ms or 0.0)
+        cutoff = _CLOSE_ENOUGH * (correct[0].median_ms or 0.0) if correct else 0.0
+        finalists = [trial.setup for trial in correct if (trial.median_ms or 0.0) <= cutoff]
+        default = Setup(self._path, self._native, bound=self._on_gpu and case.stays_on_device)
+        tensorrt = list(self._try_tensorrt(case))
+        return Screening(
+            limits,
+            [trial.result(limits) for trial in (*trials, *tensorrt)],
+            finalists[:_MOST_FINALISTS],
+            default if correct else None,
+            next((trial.setup for trial in tensorrt if trial.is_correct(limits)), None),
+        )
+
+    def _try_precision(self, case: Case, precision: Precision) -> Iterator[_Trial]:
+        has_convs = any(node.op_type in ("Conv", "ConvTranspose") for node in self._graph)
+        layouts = (False, True) if self._on_gpu and has_convs else (False,)
+        files = self._start_rewriting(precision)
+        if not self._on_gpu:  # a rewrite that is still running would slow the timing
+            wait(files.values())
+        has_rivals = self._on_gpu or len(files) > 1
+        for rewrite, file in files.items():
+            setup = replace(self._setup(case, precision), rewrite=rewrite.describe())
+            try:
+                path = file.result()
+            except CallFailedError as error:
+                yield _Trial(setup, failure=_first_words(error))
+                continue
+            if path:
+                for prefer_nhwc in layouts:
+                    laid_out = replace(setup, path=path, prefer_nhwc=prefer_nhwc)
+                    yield from self._try_graph_first(case, laid_out, timed=has_rivals)
+
+    def _try_graph_first(self, case: Case, setup: Setup, timed: bool) -> Iterator[_Trial]:
+        """A CUDA graph is never the slower way, but not every model survives its capture."""
+        if self._on_gpu and setup.bound:
+            yield (trial := self._try(case, replace(setup, cuda_graph=True), timed))
+            if trial.accuracy and trial.is_correct(raised_limits(case.limits, [trial.accuracy])):
+                return
+        yield self._try(case, setup, timed)
+
+    def _try_tensorrt(self, case: Case) -> Iterator[_Trial]:
+        if self._on_gpu and _has_tensorrt():
+            cache = Path(tempfile.mkdtemp(dir=self._folder.name))
+            setup = replace(self._setup(case, self._ladder[0]), tensorrt_cache=cache)
+            yield from self._try_graph_first(case, setup, timed=True)
+
+    def _setup(self, case: Case, precision: Precision) -> Setup:
+        return Setup(self._path, precision, bound=case.stays_on_device, dimensions=case.dimensions)
+
+    def _try(self, case: Case, setup: Setup, timed: bool) -> _Trial:
+        samples = case.truth.samples
+        arguments = (setup, self._spec, samples[0], [sample.inputs for sample in samples], timed)
+        try:
+            if self._on_gpu or setup.rewrite:
+                answer = self._auditions.call(audition, *arguments, timeout=_TIMEOUT_SECONDS)
+            else:  # the file that gave the truth, on the provider that gave it
+                answer = audition(*arguments)
+        except (CallFailedError, SessionError) as error:
+            return _Trial(setup, failure=_first_words(error))
+        return _Trial(setup, judge(case.truth, answer[0], case.limits), answer[1])
+
+    def _write(self, rewrite: Rewrite, path: Path, process: IsolatedCalls) -> Path | None:
+        if rewrite == Rewrite():
+            return self._path
+        try:
+            fused = process.call(
+                write_rewritten, self._path, rewrite, path, timeout=_TIMEOUT_SECONDS
+            )
+        finally:
+            process.close()
+        return path if fused else None
+
+    def _parallel_rewrites(self) -> int:
+        tensors = (value.const_value for value in self._graph.initializers.values())
+        needed = _REWRITE_MEMORY * sum(tensor.nbytes for tensor in tensors if tensor is not None)
+        return 3 if self._on_gpu and 3 * needed < psutil.virtual_memory().available else 1
+
+
+def _has_tensorrt() -> bool:
+    try:
+        ctypes.CDLL(_TENSORRT_LIBRARY)
+    except OSError:
+        return False
+    return True
+
+
+def _first_words(error: Exception) -> str:
+    return str(OrtError(error))[:300]

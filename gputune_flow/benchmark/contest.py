@@ -1,0 +1,124 @@
+"""Time a bundle beside ONNX Runtime, for one set of input shapes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from gputune_flow.benchmark.baseline import Screening
+from gputune_flow.benchmark.peer import Peer, Setup
+from gputune_flow.benchmark.profile import heavy_hitters
+from gputune_flow.benchmark.results import PeerTiming, SetupResult, ShapeResult
+from gputune_flow.benchmark.subject import Subject
+from gputune_flow.benchmark.timing import (
+    SCHEDULES,
+    Blocks,
+    Contender,
+    interleave,
+    speedup,
+    summarise,
+)
+from gputune_flow.benchmark.truth import Case
+from gputune_flow.runtime.ort_sessions import SessionError
+from gputune_flow.targets.device import Device
+from gputune_flow.workloads import DeviceSpec
+
+
+class Peers:
+    """The set-ups that a screening chose, opened in this process."""
+
+    def __init__(self, case: Case, screening: Screening, spec: DeviceSpec, device: Device) -> None:
+        self.results = list(screening.results)
+        self._screening = screening
+        self._open: dict[Setup, Peer] = {}
+        others = filter(None, (screening.default, screening.tensorrt))
+        for setup in dict.fromkeys([*screening.finalists, *others]):
+            try:
+                self._open[setup] = Peer(setup, spec, device, case.truth.samples[0])
+            except SessionError as error:  # most likely, no room beside the others
+                self.results.append(
+                    SetupResult(
+                        setup=setup.describe(),
+                        precision=setup.precision,
+                        status="failed",
+                        reason=str(error),
+                    )
+                )
+
+    def contenders(self) -> dict[Setup, Contender]:
+        finalists = self._screening.finalists
+        return {
+            setup: Contender(peer.run, threads=repr(setup), every_round=setup in finalists)
+            for setup, peer in self._open.items()
+        }
+
+    def fastest(self, blocks: dict[Any, Blocks]) -> Setup | None:
+        timed = (setup for setup in self._screening.finalists if setup in blocks)
+        return min(timed, key=lambda setup: summarise(blocks[setup]).median_ms, default=None)
+
+    def timings(self, blocks: dict[Any, Blocks]) -> dict[str, PeerTiming]:
+        """By their field in ShapeResult."""
+        roles = {
+            "baseline": self.fastest(blocks),
+            "ort_default": self._screening.default,
+            "tensorrt": self._screening.tensorrt,
+        }
+        return {
+            role: PeerTiming(
+                setup=setup.describe(), precision=setup.precision, **dict(summarise(blocks[setup]))
+            )
+            for role, setup in roles.items()
+            if setup and setup in blocks
+        }
+
+
+def untimed_result(case: Case, tuned: Subject, screening: Screening) -> ShapeResult:
+    """Verify the bundle on this case."""
+    accuracy = tuned.check(case, screening.limits)
+    plan = next(plan for plan in tuned.engine.manifest.plans if plan.label == case.label)
+    sample = case.truth.samples[0]
+    return ShapeResult(
+        label=case.label,
+        input_shapes={tensor.name: list(tensor.shape or ()) for tensor in plan.inputs},
+        verdict=None if accuracy.correct else "incorrect",
+        accuracy=accuracy,
+        setups=screening.results,
+        launches=plan.launch_count,
+        segments=len(plan.segments),
+        input_bytes=_bytes_in(sample.inputs.values()),
+        output_bytes=_bytes_in(sample.outputs.values()),
+    )
+
+
+def race(
+    result: ShapeResult, case: Case, tuned: Subject, untuned: Subject | None, screening: Screening
+) -> tuple[ShapeResult, Setup | None]:
+    """`result` with its timings, and the set-up that turned out to be the baseline."""
+    spec = tuned.engine.spec
+    profile = heavy_hitters(case, tuned, untuned)
+    ours = {
+        "tuned": Contender(tuned.public_run(case)),
+        "replay": Contender(tuned.bare_replay(case)),
+    }
+    if spec.target == "cuda" and case.stays_on_device:
+        ours["with_transfers"] = Contender(tuned.run_from_host(case), every_round=False)
+    if untuned:
+        ours["untuned"] = Contender(untuned.public_run(case))
+    peers = Peers(case, screening, spec, tuned.engine.device)
+    contenders: dict[Any, Contender] = {**ours, **peers.contenders()}
+    blocks = interleave(contenders, SCHEDULES[spec.target])
+    baseline = peers.fastest(blocks)
+    ratio = speedup(blocks["tuned"], blocks[baseline]) if baseline else None
+    found = {
+        **{name: summarise(blocks[name]) for name in ours},
+        **peers.timings(blocks),
+        "speedup": ratio,
+        "verdict": ratio.verdict if ratio else None,
+        "setups": peers.results,
+        "profile": profile,
+    }
+    return result.model_copy(update=found), baseline
+
+
+def _bytes_in(values: Iterable[Any]) -> int:
+    return sum(value.nbytes for value in values if isinstance(value, np.ndarray))

@@ -1,0 +1,59 @@
+"""Read and write a run's report files."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from gputune_flow.errors import BadInputError, GputuneError
+from gputune_flow.graph.source.fetch import fetch, is_remote, public_location
+from gputune_flow.report.html import to_html
+from gputune_flow.report.model import Report
+
+JSON_NAME = "report.json"
+HTML_NAME = "report.html"
+_MOST_BYTES = 256 << 20
+
+
+def write_report(report: Report, out: Path, earlier: Sequence[Report] = ()) -> None:
+    """Each file holds its old contents until both new ones are whole."""
+    texts = {HTML_NAME: to_html(report, earlier), JSON_NAME: report.to_json()}
+    partial = {name: out / f".{name}.{os.getpid()}.partial" for name in texts}
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        for name, text in texts.items():
+            with partial[name].open("w", encoding="utf-8") as file:
+                file.write(text)
+                file.flush()
+                os.fsync(file.fileno())
+        for name in texts:
+            partial[name].replace(out / name)
+    except OSError as error:
+        raise GputuneError(f"Cannot write the report to {out}: {error.strerror}.") from error
+    finally:
+        for path in partial.values():
+            with suppress(OSError):
+                path.unlink()
+
+
+def read_report(location: str | os.PathLike[str]) -> Report:
+    """From a report.json or the folder that holds it, here or at an fsspec URL."""
+    location = os.fspath(location)
+    if not is_remote(location):
+        path = Path(public_location(location))
+        location = str(path / JSON_NAME if path.is_dir() else path)
+    elif not public_location(location).lower().endswith(".json"):
+        location = f"{location.rstrip('/')}/{JSON_NAME}"
+    file, shown = fetch(location), public_location(location)
+    if file.stat().st_size > _MOST_BYTES:
+        raise BadInputError(f"{shown} is too large to be a report.")
+    return Report.from_json(file.read_bytes(), shown)
+
+
+def earlier_reports(out: Path, report: Report) -> list[Report]:
+    """The report that is about to be replaced, if it is of the same model."""
+    try:
+        last = read_report(out)
+    except BadInputError:
+        return []
+    return [last] if last.model.name == report.model.name else []
