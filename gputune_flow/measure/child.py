@@ -20,6 +20,10 @@ from typing import Any
 class ChildDiedError(Exception):
     """The message says how it ended, and what it printed last."""
 
+    def __init__(self, message: str, returncode: int) -> None:
+        super().__init__(message)
+        self.returncode = returncode
+
 
 class Child:
     def __init__(self, module: str, environment: Mapping[str, str] | None = None) -> None:
@@ -51,7 +55,7 @@ class Child:
         except (EOFError, OSError):
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(2)
-            raise ChildDiedError(self.stop()) from None
+            raise ChildDiedError(self.stop(), self._process.returncode) from None
         self.stop()
         raise TimeoutError(f"no answer within {timeout:.1f} s")
 

@@ -1,6 +1,5 @@
 """Compile many sources at once, through the disk cache."""
 
-import os
 import threading
 import time
 from collections.abc import Iterable
@@ -10,25 +9,19 @@ from typing import Self
 from gputune_flow.errors import CompileError
 from gputune_flow.measure.child import Child, ChildDiedError
 from gputune_flow.measure.compile_cache import CompileCache
+from gputune_flow.targets.cpu.processor import usable_threads
 from gputune_flow.workloads import TargetName
 
 TIMEOUT_SECONDS = 120.0
-
-
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 class CompilePool:
     """Each worker is a process, started when first needed: a compiler may crash or hang."""
 
     def __init__(self, target: TargetName, architecture: str, workers: int | None = None) -> None:
-        self.workers = max(1, workers or usable_cores())
+        self.workers = max(1, workers or usable_threads())
         self.busy_seconds = 0.0  # summed over the workers
-        self.compiled = 0
-        self.cache_hits = 0
+        self.compiled = 0  # not counting what the cache held
         self._target = target
         self._architecture = architecture
         self._cache = CompileCache(target, architecture)
@@ -65,9 +58,6 @@ class CompilePool:
         if binary is None:
             binary = self._compile(source)
             self._cache.put(source, binary)
-        else:
-            with self._lock:
-                self.cache_hits += 1
         return binary
 
     def _compile(self, source: str) -> bytes:

@@ -7,13 +7,16 @@ from importlib import import_module
 from gputune_flow.errors import GputuneError
 from gputune_flow.measure.child import connect_to_parent
 
+NICENESS = 5  # the process that times a GPU meanwhile must never wait for a core
+
 
 def main() -> None:
     connection = connect_to_parent()
-    os.nice(5)  # the search and the device process must never wait for a core
     with suppress(EOFError):
         while True:
             target, architecture, source = connection.recv()
+            if target != "cpu" and os.nice(0) < NICENESS:
+                os.nice(NICENESS - os.nice(0))
             compiler = import_module(f"gputune_flow.targets.{target}.compiler")
             try:
                 connection.send(compiler.compile_source(source, architecture))

@@ -2,7 +2,8 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
@@ -36,6 +37,8 @@ REPLAY_SECONDS = {"cuda": 250e-6, "cpu": 2e-3}  # long enough to hide what start
 HOPELESS = 2.5  # times the time to beat: such a kernel is not worth timing well
 
 Examples = tuple[Example, Example]
+# Surrounds each stretch in which a kernel runs, and is told how many times it will run.
+Watch = Callable[[int], AbstractContextManager[object]]
 
 
 class WrongResultError(GputuneError):
@@ -69,8 +72,9 @@ def check_kernel(device: Device, workload: Workload, kernel: Kernel, binary: byt
 class Harness:
     """Keeps each workload's examples and packed weights between candidates."""
 
-    def __init__(self, device: Device) -> None:
+    def __init__(self, device: Device, watch: Watch = nullcontext) -> None:
         self._info = device.info
+        self._watch = watch
         on_gpu = device.info.target == "cuda"
         host_bytes = psutil.virtual_memory().available // 8 if on_gpu else 192 << 20
         self.workspace = Workspace(device, resident_bytes=4 << 30 if on_gpu else 32 << 20)
@@ -93,7 +97,9 @@ class Harness:
             images = self._write_inputs(loaded, example, offsets)
             for offset, expectation in zip(output_offsets, example.outputs, strict=False):
                 space.fill(offset, expectation.low.nbytes, POISON_BYTE)
-            replay()
+            with self._watch(1):
+                replay()
+                space.stream.synchronize()
             for index, expectation in enumerate(example.outputs):
                 self._check_output(index, workload, output_offsets[index], expectation)
         for index, image in enumerate(images):
@@ -131,7 +137,8 @@ class Harness:
             for rival, layout, start in zip(rivals, layouts, starts, strict=True)
         ]
         singles = [stream.record(turn[0]) for turn in turns]
-        fastest = min(stream.time(single) for single in singles for _ in range(2))
+        with self._watch(2 * len(rivals)):
+            fastest = min(stream.time(single) for single in singles for _ in range(2))
         if fastest > max(HOPELESS * to_beat, REPLAY_SECONDS[self._info.target]):
             rounds = 1
         launches = min(MOST_LAUNCHES, math.ceil(REPLAY_SECONDS[self._info.target] / fastest))
@@ -142,9 +149,12 @@ class Harness:
         samples: list[list[float]] = [[] for _ in rivals]
         for _ in range(rounds):
             for replay, times in zip(replays, samples, strict=True):
-                if flushed:
-                    stream.copy(space.address(end), space.address(end + flushed), flushed)
-                times.append(stream.time(replay) / launches)
+                with self._watch(2 * launches):
+                    if self._info.target == "cuda" and launches > 1:
+                        replay()  # keeps the GPU busy while the host queues the timed one
+                    if flushed:
+                        stream.copy(space.address(end), space.address(end + flushed), flushed)
+                    times.append(stream.time(replay) / launches)
         return [_summarise(times) for times in samples]
 
     def _examples(self, workload: Workload) -> Examples:

@@ -10,7 +10,7 @@ from gputune_flow.workloads import Config
 
 Failure = Literal["compile_error", "wrong_result", "fault", "timeout", "out_of_memory"]
 Status = Literal["ok"] | Failure
-Ending = Literal["trials", "stalled", "floor", "exhausted", "budget", "unworkable"]
+Ending = Literal["trials", "stalled", "floor", "exhausted", "budget"]
 Text = Annotated[str, Field(pattern=r"^[^\x00]*$")]  # PostgreSQL cannot hold a NUL
 
 

@@ -72,10 +72,11 @@ class Store:
                 new_trials += self._insert(connection, table, rows)
         return new_trials
 
-    def forget(self, trials: Sequence[Trial]) -> None:
-        table = schema.ENTRY_TABLES[Trial]
+    def forget(self, entries: Iterable[Entry]) -> None:
         with self._transaction() as connection:
-            connection.execute(delete(table).where(table.c.id.in_([x.id for x in trials])))
+            for entry in entries:
+                table = schema.ENTRY_TABLES[type(entry)]
+                connection.execute(delete(table).where(table.c.id == entry.id))
 
     def of_tasks(
         self, kind: type[AnyTaskEntry], workloads: Sequence[str], device: str

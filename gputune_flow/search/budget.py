@@ -1,0 +1,57 @@
+"""How long a search may run, and how deep it goes."""
+
+from dataclasses import dataclass
+
+from gputune_flow.records.entries import Outcome
+from gputune_flow.workloads import TargetName
+
+SEARCH_SHARE = 0.85  # of the time; the rest is for the pass in the whole model
+
+
+@dataclass(frozen=True)
+class _Defaults:
+    seconds: float
+    seconds_for_each_task: float  # takes over for models with many tasks
+    most_seconds: float
+    trials: int  # at most, for each task
+    patience: int  # trials with no gain, after which a task of average weight has stalled
+
+
+_DEFAULTS: dict[TargetName, _Defaults] = {
+    "cuda": _Defaults(45, 0.8, 90, trials=128, patience=20),
+    "cpu": _Defaults(70, 1.5, 180, trials=32, patience=8),
+}
+
+
+@dataclass(frozen=True)
+class Budget:
+    seconds: float  # for the search and the pass in the whole model
+    trials: int
+    patience: float
+    asked_seconds: float  # the same for every model, so that two runs' budgets can be compared
+    is_default: bool
+
+    @classmethod
+    def of(
+        cls, target: TargetName, task_count: int, seconds: float | None, trials: int | None
+    ) -> "Budget":
+        usual = _DEFAULTS[target]
+        for_tasks = min(task_count * usual.seconds_for_each_task, usual.most_seconds)
+        default_seconds = max(usual.seconds, for_tasks)
+        # A search that stops early fills about half of the default. Time that is given is used.
+        depth = max(1.0, 2 * seconds / default_seconds) if seconds else 1.0
+        return cls(
+            seconds=seconds or default_seconds,
+            trials=trials or round(usual.trials * depth),
+            patience=usual.patience * depth,
+            asked_seconds=seconds or usual.seconds,
+            is_default=seconds is None,
+        )
+
+    def accepts(self, outcome: Outcome, trials_had: int) -> bool:
+        """Whether a search that ended so is finished: not if a tighter limit cut it short."""
+        if outcome.reason == "trials":
+            return trials_had >= self.trials
+        if outcome.reason == "budget":
+            return trials_had >= self.trials or self.asked_seconds <= outcome.budget_seconds
+        return True

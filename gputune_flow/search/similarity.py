@@ -1,0 +1,76 @@
+"""Which tasks are alike enough to share their winners."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+import networkx as nx
+import numpy as np
+
+from gputune_flow.workloads import Conv, Task, Workload
+
+NEAR = 3.0  # in doublings, summed over a product's rows, columns and depth
+NEIGHBOURS = 4  # of each task in the graph, at most
+
+
+def product_sizes(workload: Workload) -> tuple[int, int, int]:
+    """The workload as a matrix product: rows, columns and depth."""
+    if isinstance(workload.operation, Conv):
+        columns = workload.shape[1]
+    else:
+        columns = workload.shape[-1] if workload.shape else 1
+    return math.prod(workload.shape) // columns, columns, workload.depth
+
+
+def rough_seconds(workload: Workload) -> float:
+    """A time on no device in particular, for weighing tasks that have not been measured."""
+    return 2e-6 + max(workload.flops / 1e14, workload.bytes_moved / 1e12)
+
+
+def rough_weight(task: Task) -> float:
+    return task.count * rough_seconds(task.workload)
+
+
+def similarity_graph(tasks: Sequence[Task]) -> nx.Graph:
+    """Its nodes are workload keys. An edge's weight is 1 for equal sizes, and falls from there."""
+    graph: nx.Graph = nx.Graph()
+    families = defaultdict(list)
+    for task in tasks:
+        graph.add_node(task.workload.key)
+        families[_family(task.workload)].append(task.workload)
+    for members in families.values():
+        points = np.log2([product_sizes(workload) for workload in members])
+        for workload, point in zip(members, points, strict=True):
+            distances = np.abs(points - point).sum(1)
+            for other in np.argsort(distances, kind="stable")[: NEIGHBOURS + 1]:
+                if members[other] is not workload and distances[other] <= NEAR:
+                    weight = 1 / (1 + float(distances[other]))
+                    graph.add_edge(workload.key, members[other].key, weight=weight)
+    return graph
+
+
+def cluster_tasks(tasks: Sequence[Task]) -> list[list[Task]]:
+    """The heaviest cluster first; in each, its representative first, which is its heaviest task."""
+    by_key = {task.workload.key: task for task in tasks}
+    graph = similarity_graph(tasks)
+    # By number, because the order of a set of strings differs from one process to the next.
+    numbered = nx.convert_node_labels_to_integers(graph)
+    keys = list(graph)
+    communities = nx.community.louvain_communities(numbered, seed=0)
+    clusters = [
+        sorted((by_key[keys[node]] for node in sorted(community)), key=rough_weight, reverse=True)
+        for community in communities
+    ]
+    return sorted(clusters, key=lambda cluster: sum(map(rough_weight, cluster)), reverse=True)
+
+
+def _family(workload: Workload) -> tuple[object, ...]:
+    """Tasks of different families run different code, whatever their sizes."""
+    operation = workload.operation
+    types = tuple(operand.dtype for operand in workload.inputs[: operation.arity])
+    if isinstance(operation, Conv):
+        groups, _, channels, *window = workload.inputs[1].shape
+        variety: object = (groups > 1, channels == 1, math.prod(window) > 1, operation.transposed)
+    else:
+        variety = getattr(operation, "mode", None)
+    return workload.kind, workload.precision, types, variety
