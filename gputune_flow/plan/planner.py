@@ -9,7 +9,6 @@ import numpy as np
 
 from gputune_flow.graph import program as lowered
 from gputune_flow.graph.program import KernelStep, Pointer, Program, SegmentStep
-from gputune_flow.measure.compile_pool import usable_cores
 from gputune_flow.plan.kernels import KernelLibrary
 from gputune_flow.plan.memory import lay_out
 from gputune_flow.plan.onnx_models import store_model
@@ -23,6 +22,7 @@ from gputune_flow.runtime.manifest import (
     Step,
     TensorSpec,
 )
+from gputune_flow.targets.cpu.processor import usable_threads
 from gputune_flow.targets.template import Packing
 from gputune_flow.workloads import Config, Operand
 
@@ -51,7 +51,7 @@ class Planner:
         }
         scratch = {at: self._library.request(*each).scratch_bytes for at, each in chosen.items()}
         # Packing and hashing release the interpreter's lock.
-        with ThreadPoolExecutor(min(8, usable_cores())) as threads:
+        with ThreadPoolExecutor(min(8, usable_threads())) as threads:
             indices = range(len(self.program.steps))
             steps = list(threads.map(lambda index: self.step(index, configs), indices))
         users = [index for index, size in scratch.items() if size]
