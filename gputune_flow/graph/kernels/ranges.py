@@ -1,0 +1,66 @@
+"""Which values are safe to store as float16."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from gputune_flow.graph.nodes import Compute, Constant, Given, Lookup, Map, Node
+from gputune_flow.graph.passes.patterns import behind_views, number
+from gputune_flow.workloads import Matmul, Pool, Reduce
+
+# Masks start at about 10,000, where float16 can no longer tell scores apart.
+_LARGEST_ORDINARY = 4096
+_SMALLEST_ORDINARY_FACTOR = 1e-3
+_BOUNDED_OPS = frozenset({"sigmoid", "tanh", "erf", "sin", "cos"})
+
+
+class Ranges:
+    """Activations are taken to be ordinary. What inputs, masks, squares and sums hold is not."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._known: dict[Node, bool] = {}
+        for node in nodes:
+            self._known[node] = node.type == "float" and self._judge(node)
+
+    def is_ordinary(self, node: Node) -> bool:
+        return self._known[node]
+
+    def _judge(self, node: Node) -> bool:
+        match node:
+            case Given():
+                return node.dtype == "float16"
+            case Constant():
+                return bool(np.maximum(node.array.max(), -node.array.min()) < _LARGEST_ORDINARY)
+            case Compute(operation=Reduce(mode="sum")):
+                return False
+            case Compute(operation=Pool() | Reduce()) | Lookup():
+                return self._known[node.inputs[0]]
+            case Compute(operation=Matmul()):  # of two activations, it may be attention's scores
+                return any(isinstance(behind_views(each)[0], Constant) for each in node.inputs)
+            case Compute():
+                return True
+            case Map() if (verdict := _by_operator(node)) is not None:
+                return verdict
+        return all(self._known[source] for source in node.inputs if source.type == "float")
+
+
+def _by_operator(node: Map) -> bool | None:
+    """None where it depends on the arguments."""
+    if node.op in _BOUNDED_OPS:
+        return True
+    if node.op in ("exp", "pow"):
+        return False
+    if node.op == "to_float":
+        return node.inputs[0].type == "bool"
+    if node.op == "div":
+        divisor = number(node.inputs[1])
+        return None if divisor and _is_ordinary_factor(divisor) else False
+    if node.op == "mul":
+        factors = (number(source) for source in node.inputs)
+        is_extreme = any(factor and not _is_ordinary_factor(factor) for factor in factors)
+        return False if is_extreme or node.inputs[0] is node.inputs[1] else None
+    return None
+
+
+def _is_ordinary_factor(factor: float) -> bool:
+    return _SMALLEST_ORDINARY_FACTOR < abs(factor) < 1 / _SMALLEST_ORDINARY_FACTOR

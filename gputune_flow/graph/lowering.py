@@ -1,0 +1,37 @@
+"""From a folded, shaped ONNX model to a program of kernels and ONNX Runtime segments."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+
+import onnx_ir as ir
+
+from gputune_flow.graph import tensors
+from gputune_flow.graph.kernels.emit import Emitter
+from gputune_flow.graph.kernels.fusion import fuse
+from gputune_flow.graph.kernels.ranges import Ranges
+from gputune_flow.graph.nodes import Node
+from gputune_flow.graph.passes import simplify
+from gputune_flow.graph.program import Program
+from gputune_flow.graph.translate import translate
+from gputune_flow.workloads import Precision, TargetName
+
+_STORAGE_TYPES = {"float": "float32", "int": "int64", "bool": "bool"}
+
+
+def lower(
+    model: ir.Model,
+    target: TargetName,
+    precision: Precision,
+    refused: Mapping[str, str] = MappingProxyType({}),
+) -> Program:
+    """`refused` sends nodes to ONNX Runtime, by name, each with a reason. `model` is not changed."""
+    if target == "cpu":
+        precision = "fp32"
+    units, nodes = fuse(simplify(translate(model, refused)))
+    ranges = Ranges(nodes) if precision == "fp16" else None
+
+    def storage_type(node: Node) -> str:
+        return "float16" if ranges and ranges.is_ordinary(node) else _STORAGE_TYPES[node.type]
+
+    inputs = [tensors.describe(value) for value in model.graph.inputs]
+    return Emitter(units, nodes, storage_type, precision).program(inputs)

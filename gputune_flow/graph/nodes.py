@@ -1,0 +1,203 @@
+"""The few kinds of node that ONNX operators are translated into. A node is also its value."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gputune_flow.graph import views
+from gputune_flow.graph.layout import Shape
+from gputune_flow.graph.views import Chain, Move
+from gputune_flow.workloads import Operation
+from gputune_flow.workloads.expression import (
+    BOOL_OPERATORS,
+    FLOAT_OPERATORS,
+    ValueType,
+    value_type_of,
+)
+
+if TYPE_CHECKING:
+    from gputune_flow.graph.program import SegmentStep, Tensor
+
+_ARRAY_TYPES = {"float": np.float32, "int": np.int64, "bool": np.bool_}
+
+
+@dataclass(eq=False, repr=False)
+class Node:
+    shape: Shape
+    type: ValueType
+    inputs: tuple["Node", ...]
+
+    def __post_init__(self) -> None:
+        self.origins: tuple[str, ...] = ()  # the ONNX nodes that it stands for
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __add__(self, other: "Argument") -> "Node":
+        return apply("add", self, other)
+
+    def __sub__(self, other: "Argument") -> "Node":
+        return apply("sub", self, other)
+
+    def __mul__(self, other: "Argument") -> "Node":
+        return apply("mul", self, other)
+
+    def __truediv__(self, other: "Argument") -> "Node":
+        return apply("div", self, other)
+
+    def __neg__(self) -> "Node":
+        return apply("neg", self)
+
+
+Argument = Node | float
+
+
+@dataclass(eq=False, repr=False)
+class Given(Node):
+    """A dense tensor that the caller or, if it has an input, that segment provides."""
+
+    name: str
+    dtype: str
+
+
+@dataclass(eq=False, repr=False)
+class Constant(Node):
+    array: np.ndarray
+    is_literal: bool  # a scalar that may be written into a kernel's source
+
+
+@dataclass(eq=False, repr=False)
+class View(Node):
+    move: Move
+
+
+@dataclass(eq=False, repr=False)
+class Map(Node):
+    """One expression operator, on inputs of its own shape."""
+
+    op: str
+
+
+@dataclass(eq=False, repr=False)
+class Lookup(Node):
+    """Inputs: a table, then a position for each axis that is looked up.
+
+    `spread` gives the table this node's shape, followed by those axes.
+    """
+
+    spread: Chain
+
+
+@dataclass(eq=False, repr=False)
+class Compute(Node):
+    """An operation's result. The scores of an Attention read the inputs after its first three."""
+
+    operation: Operation
+
+
+@dataclass(eq=False, repr=False)
+class Concat(Node):
+    axis: int
+
+
+@dataclass(eq=False, repr=False)
+class Segment(Node):
+    """ONNX Runtime's work. Its inputs are, in order, the step's inputs that can have a pointer."""
+
+    step: "SegmentStep"
+
+
+@dataclass(eq=False, repr=False)
+class Output(Node):
+    """An output of the model. It has no input if only ONNX Runtime can hold it."""
+
+    tensor: "Tensor"
+
+
+# Passes look for the next three kinds, and then replace what is left of them.
+
+
+@dataclass(eq=False, repr=False)
+class BatchNorm(Node):
+    scale: np.ndarray
+    shift: np.ndarray
+
+
+@dataclass(eq=False, repr=False)
+class Mean(Node):
+    """The reduced axes are kept, with size 1."""
+
+    axes: Shape
+
+
+@dataclass(eq=False, repr=False)
+class ZeroPad(Node):
+    before: Shape
+
+
+def constant(array: np.ndarray, is_literal: bool = False) -> Constant:
+    return Constant(array.shape, value_type_of(array.dtype.name), (), array, is_literal)
+
+
+def literal(number: float, value_type: ValueType = "float") -> Constant:
+    with np.errstate(over="ignore"):
+        return Constant((), value_type, (), np.array(number, _ARRAY_TYPES[value_type]), True)
+
+
+def apply(op: str, *arguments: Argument) -> Node:
+    """An operator on broadcast arguments. Plain numbers take the type of the nodes beside them."""
+    operands = arguments[1:] if op == "where" else arguments
+    common = next((each.type for each in operands if isinstance(each, Node)), "float")
+    inputs = [each if isinstance(each, Node) else literal(each, common) for each in arguments]
+    shapes = {each.shape for each in inputs if each.shape}
+    shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+    result: ValueType = "int" if op == "to_int" else common
+    if op in BOOL_OPERATORS or op in FLOAT_OPERATORS:
+        result = "bool" if op in BOOL_OPERATORS else "float"
+    return Map(shape, result, tuple(broadcast(each, shape) for each in inputs), op)
+
+
+def compute(operation: Operation, shape: Sequence[int], *inputs: Node) -> Node:
+    return Compute(tuple(shape), "float", inputs, operation)
+
+
+def viewed(node: Node, chain: Iterable[Move]) -> Node:
+    for move in chain:
+        if not views.changes_nothing(move):
+            node = View(move.shape, node.type, (node,), move)
+    return node
+
+
+def reshape(node: Node, shape: Iterable[int]) -> Node:
+    return viewed(node, [views.Reshape(node.shape, tuple(shape))])
+
+
+def permute(node: Node, order: Iterable[int]) -> Node:
+    return viewed(node, [views.permutation(node.shape, order)])
+
+
+def transpose_matrices(node: Node) -> Node:
+    rank = len(node.shape)
+    return permute(node, (*range(rank - 2), rank - 1, rank - 2))
+
+
+def broadcast(node: Node, shape: Sequence[int]) -> Node:
+    return node if node.shape == shape else viewed(node, [views.stretch(node.shape, tuple(shape))])
+
+
+def resized(shape: Shape, axis: int, size: int) -> Shape:
+    return (*shape[:axis], size, *shape[axis + 1 :])
+
+
+def cut(node: Node, axis: int, start: int, count: int, step: int = 1) -> Node:
+    shape = resized(node.shape, axis, count)
+    return viewed(node, [views.Slice(node.shape, shape, axis, start, step)])
+
+
+def along(vector: Node, axis: int, rank: int) -> Node:
+    """A vector, shaped to broadcast along one axis of a tensor."""
+    return reshape(vector, resized((1,) * rank, axis, vector.size))

@@ -1,0 +1,33 @@
+"""Translations of ONNX operators into nodes, by family. Each registers itself in call.py."""
+
+from gputune_flow.graph.ops import (
+    activation,
+    arithmetic,
+    attention,
+    convolution,
+    lookup,
+    matmul,
+    movement,
+    normalization,
+    pooling,
+    reduction,
+    resize,
+)
+from gputune_flow.graph.ops.call import TRANSLATIONS, Call, UnsupportedError
+
+__all__ = [
+    "TRANSLATIONS",
+    "Call",
+    "UnsupportedError",
+    "activation",
+    "arithmetic",
+    "attention",
+    "convolution",
+    "lookup",
+    "matmul",
+    "movement",
+    "normalization",
+    "pooling",
+    "reduction",
+    "resize",
+]

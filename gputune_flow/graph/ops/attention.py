@@ -1,0 +1,68 @@
+"""Attention operators, spelled out. The attention pass then fuses them like any other."""
+
+import math
+
+import numpy as np
+
+from gputune_flow.graph.nodes import (
+    Node,
+    apply,
+    broadcast,
+    constant,
+    permute,
+    reshape,
+    transpose_matrices,
+)
+from gputune_flow.graph.ops.call import Call, UnsupportedError, translates
+from gputune_flow.graph.ops.matmul import multiply
+from gputune_flow.graph.ops.normalization import normalized
+from gputune_flow.workloads import Normalize
+
+_SWAP_HEADS = (0, 2, 1, 3)
+_KNOWN_ATTRIBUTES = frozenset(
+    {"is_causal", "kv_num_heads", "q_num_heads", "scale", "softcap"}
+    | {"softmax_precision", "qk_matmul_output_mode"}
+)
+
+
+@translates("Attention")
+def attention(call: Call) -> Node:
+    if any(call.has(index) for index in range(4, len(call.node.inputs))):
+        raise UnsupportedError("kernels do not take its key and value cache")
+    if unknown := sorted(call.node.attributes.keys() - _KNOWN_ATTRIBUTES):
+        raise UnsupportedError(f"kernels do not take its attribute {unknown[0]}")
+    queries = _heads(call.float_input(0), call.attribute("q_num_heads"))
+    keys, values = (
+        _repeated(_heads(call.float_input(index), call.attribute("kv_num_heads")), queries.shape[1])
+        for index in (1, 2)
+    )
+    scores = multiply(queries, transpose_matrices(keys))
+    scores *= call.attribute("scale") or 1 / math.sqrt(queries.shape[3])
+    if cap := call.attribute("softcap"):
+        scores = apply("tanh", scores / cap) * cap
+    if call.has(3):
+        mask = call.input(3)
+        if mask.type == "int" or mask.shape[-1:] != scores.shape[-1:]:
+            raise UnsupportedError("kernels take a float or boolean mask over all keys")
+        scores = apply("where", mask, scores, -math.inf) if mask.type == "bool" else scores + mask
+    if call.attribute("is_causal"):
+        rows, columns = np.indices(scores.shape[2:], np.int32, sparse=True)
+        is_visible = apply("less_equal", constant(columns), constant(rows))
+        scores = apply("where", is_visible, scores, -math.inf)
+    weights = normalized(scores, [3], Normalize("softmax"))
+    if call.has(3):
+        weights = apply("where", apply("not", apply("equal", weights, weights)), 0, weights)
+    result, shape = multiply(weights, values), call.output_shape()
+    return result if len(shape) == 4 else reshape(permute(result, _SWAP_HEADS), shape)
+
+
+def _heads(x: Node, count: int) -> Node:
+    if len(x.shape) == 4:
+        return x
+    return permute(reshape(x, (*x.shape[:2], count, x.shape[2] // count)), _SWAP_HEADS)
+
+
+def _repeated(x: Node, heads: int) -> Node:
+    batch, own, *matrix = x.shape
+    groups = broadcast(reshape(x, (batch, own, 1, *matrix)), (batch, own, heads // own, *matrix))
+    return reshape(groups, (batch, heads, *matrix))

@@ -1,0 +1,22 @@
+"""Convolutions, plain and transposed."""
+
+from gputune_flow.graph.nodes import Node, along, compute, permute, reshape
+from gputune_flow.graph.ops.call import Call, translates
+from gputune_flow.graph.ops.window import planar, window_of
+from gputune_flow.workloads import Conv
+
+
+@translates("Conv", "ConvTranspose")
+def convolution(call: Call) -> Node:
+    image, weights, shape = call.float_input(0), call.float_input(1), call.output_shape()
+    transposed = call.node.op_type == "ConvTranspose"
+    window = window_of(call, image.shape, weights.shape[2:], transposed)
+    groups = call.attribute("group", 1)
+    weights = reshape(weights, (groups, weights.shape[0] // groups, weights.shape[1], *window.taps))
+    if transposed:
+        weights = permute(weights, (0, 2, 1, 3, 4))
+    operation = Conv(window.strides, window.pads_before, window.dilations, transposed)
+    result = compute(operation, planar(shape), reshape(image, planar(image.shape)), weights)
+    if call.has(2):
+        result += along(call.input(2), 1, 4)
+    return reshape(result, shape)

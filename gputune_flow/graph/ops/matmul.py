@@ -1,0 +1,73 @@
+"""Matrix products."""
+
+import math
+import re
+
+import numpy as np
+
+from gputune_flow.graph.nodes import Node, broadcast, compute, permute, reshape, transpose_matrices
+from gputune_flow.graph.ops.call import Call, UnsupportedError, translates
+from gputune_flow.workloads import Matmul
+
+
+def multiply(left: Node, right: Node) -> Node:
+    """The product of two stacks of matrices."""
+    batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
+    operands = (broadcast(each, batch + each.shape[-2:]) for each in (left, right))
+    return compute(Matmul(), (*batch, left.shape[-2], right.shape[-1]), *operands)
+
+
+@translates("MatMul")
+def matmul(call: Call) -> Node:
+    left, right = call.float_input(0), call.float_input(1)
+    if len(left.shape) == 1:
+        left = reshape(left, (1, left.size))
+    if len(right.shape) == 1:
+        right = reshape(right, (right.size, 1))
+    return reshape(multiply(left, right), call.output_shape())
+
+
+@translates("Gemm")
+def gemm(call: Call) -> Node:
+    left, right = call.float_input(0), call.float_input(1)
+    result = multiply(
+        transpose_matrices(left) if call.attribute("transA") else left,
+        transpose_matrices(right) if call.attribute("transB") else right,
+    )
+    alpha, beta = call.attribute("alpha", 1.0), call.attribute("beta", 1.0)
+    if alpha != 1:
+        result *= alpha
+    if call.has(2) and beta:
+        result += call.input(2) if beta == 1 else call.input(2) * beta
+    return result
+
+
+@translates("Einsum")
+def einsum(call: Call) -> Node:
+    """The equations that are one batched matrix product between transposes."""
+    equation = call.attribute("equation").replace(" ", "")
+    match = re.fullmatch(r"([a-zA-Z]+),([a-zA-Z]+)->([a-zA-Z]+)", equation)
+    refusal = UnsupportedError("its equation is not one matrix product")
+    if not match or any(len(set(term)) < len(term) for term in match.groups()):
+        raise refusal
+    left, right, result = match.groups()
+    operands = call.float_input(0), call.float_input(1)
+    sized = set(zip(left + right, operands[0].shape + operands[1].shape, strict=True))
+    sizes = dict(sized)
+    if len(sizes) < len(sized) or (set(left) ^ set(right)) - set(result):
+        raise refusal
+    batch = [label for label in result if label in left and label in right]
+    rows = [label for label in result if label not in right]
+    columns = [label for label in result if label not in left]
+    summed = [label for label in left if label not in result]
+
+    def matrices(node: Node, labels: str, *groups: list[str]) -> Node:
+        node = permute(node, map(labels.index, batch + groups[0] + groups[1]))
+        merged = (math.prod(sizes[label] for label in group) for group in groups)
+        return reshape(node, (*node.shape[: len(batch)], *merged))
+
+    product = multiply(
+        matrices(operands[0], left, rows, summed), matrices(operands[1], right, summed, columns)
+    )
+    order = batch + rows + columns
+    return permute(reshape(product, (sizes[label] for label in order)), map(order.index, result))

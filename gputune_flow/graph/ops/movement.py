@@ -1,0 +1,105 @@
+"""Operators that only change how a tensor is indexed."""
+
+from itertools import accumulate, chain
+
+from gputune_flow.graph import tensors
+from gputune_flow.graph.nodes import Concat, Node, broadcast, cut, permute, reshape
+from gputune_flow.graph.ops.call import Call, UnsupportedError, translates
+from gputune_flow.graph.ops.lookup import take
+
+
+@translates("Identity")
+def identity(call: Call) -> Node:
+    return call.input()
+
+
+@translates("Dropout")
+def dropout(call: Call) -> Node:
+    if call.has(2) and call.array(2).any():
+        raise UnsupportedError("it draws random numbers")
+    return call.input()
+
+
+@translates("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+def change_shape(call: Call) -> Node:
+    if call.has(1):
+        call.array(1)  # a shape that is merely declared might not be the one asked for
+    return reshape(call.input(), call.output_shape())
+
+
+@translates("Transpose")
+def transpose(call: Call) -> Node:
+    x = call.input()
+    return permute(x, call.attribute("perm") or reversed(range(len(x.shape))))
+
+
+@translates("Expand")
+def expand(call: Call) -> Node:
+    call.array(1)
+    return broadcast(call.input(), call.output_shape())
+
+
+@translates("Tile")
+def tile(call: Call) -> Node:
+    x, repeats = call.input(), call.array(1).tolist()
+    spaced = reshape(x, chain.from_iterable((1, size) for size in x.shape))
+    repeated = broadcast(spaced, tuple(chain.from_iterable(zip(repeats, x.shape, strict=True))))
+    return reshape(repeated, call.output_shape())
+
+
+@translates("Slice")
+def slice_(call: Call) -> Node:
+    x, shape = call.input(), call.output_shape()
+    starts = call.integers("starts", 1) or []
+    call.integers("ends", 2)
+    axes = call.integers("axes", 3) or range(len(starts))
+    steps = call.integers("steps", 4) or [1] * len(starts)
+    for axis, start, step in zip(axes, starts, steps, strict=True):
+        axis %= len(shape)
+        size, count = x.shape[axis], shape[axis]
+        start = min(max(start + size if start < 0 else start, 0), size - 1)
+        if step > 0 or count == 1:
+            x = cut(x, axis, start, count, step if count > 1 else 1)
+        else:
+            x = take(x, {axis: range(start, start + count * step, step)})
+    return x
+
+
+@translates("Split")
+def split(call: Call) -> list[Node]:
+    x = call.input()
+    call.integers("split", 1)
+    axis = call.attribute("axis", 0) % len(x.shape)
+    sizes = [call.output_shape(index)[axis] for index in range(len(call.node.outputs))]
+    starts = accumulate(sizes, initial=0)
+    return [cut(x, axis, start, size) for start, size in zip(starts, sizes, strict=False)]
+
+
+@translates("Concat")
+def concat(call: Call) -> Node:
+    shape = call.output_shape()
+    shapes = (tensors.static_shape(call.value(index)) for index in range(len(call.node.inputs)))
+    parts = tuple(call.input(index) for index, own in enumerate(shapes) if not own or all(own))
+    if len(parts) == 1:
+        return parts[0]
+    return Concat(shape, parts[0].type, parts, call.attribute("axis") % len(shape))
+
+
+@translates("DepthToSpace")
+def depth_to_space(call: Call) -> Node:
+    x, block, shape = call.input(), call.attribute("blocksize"), call.output_shape()
+    images, _, *plane = x.shape
+    if call.attribute("mode", "DCR") == "DCR":
+        x = permute(reshape(x, (images, block, block, shape[1], *plane)), (0, 3, 4, 1, 5, 2))
+    else:
+        x = permute(reshape(x, (images, shape[1], block, block, *plane)), (0, 1, 4, 2, 5, 3))
+    return reshape(x, shape)
+
+
+@translates("SpaceToDepth")
+def space_to_depth(call: Call) -> Node:
+    x, block, shape = call.input(), call.attribute("blocksize"), call.output_shape()
+    blocks = reshape(x, (*x.shape[:2], shape[2], block, shape[3], block))
+    is_depth_first = call.attribute("mode", "DCR") == "DCR"
+    order = (0, 3, 5, 1, 2, 4) if is_depth_first else (0, 1, 3, 5, 2, 4)
+    return reshape(permute(blocks, order), shape)

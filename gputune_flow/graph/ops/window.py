@@ -1,0 +1,54 @@
+"""The geometry that convolutions and pools share. One spatial axis is handled as two."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gputune_flow.graph.layout import Shape
+from gputune_flow.graph.ops.call import Call, UnsupportedError
+from gputune_flow.workloads.operations import Pair
+
+
+@dataclass(frozen=True)
+class Window:
+    taps: Pair
+    strides: Pair
+    dilations: Pair
+    pads_before: Pair
+    pads_after: Pair
+
+
+def planar(shape: Shape) -> Shape:
+    """[N, C, W] as [N, C, 1, W]."""
+    return (*shape[:2], *_pair(shape[2:], 1))
+
+
+def window_of(call: Call, image: Shape, taps: Sequence[int], transposed: bool = False) -> Window:
+    rank = len(image) - 2
+    if rank not in (1, 2):
+        raise UnsupportedError(f"kernels take 1 or 2 spatial axes, not {rank}")
+    strides = call.attribute("strides") or [1] * rank
+    dilations = call.attribute("dilations") or [1] * rank
+    pads = call.attribute("pads") or [0] * (2 * rank)
+    before, after = list(pads[:rank]), list(pads[rank:])
+    mode = call.attribute("auto_pad", "NOTSET")
+    if mode.startswith("SAME") or call.attribute("output_shape"):
+        result = call.output_shape()
+        fine, coarse = (result, image) if transposed else (image, result)
+        extra = call.attribute("output_padding") or [0] * rank
+        for axis in range(rank):
+            reach = (coarse[axis + 2] - 1) * strides[axis] + (taps[axis] - 1) * dilations[axis] + 1
+            total = reach + extra[axis] - fine[axis + 2]
+            if total < 0 and (transposed or call.node.op_type != "Conv" or total < -1):
+                raise UnsupportedError("its automatic padding is negative")
+            total = max(total, 0)
+            before[axis] = total // 2 if mode == "SAME_UPPER" else total - total // 2
+            after[axis] = total - before[axis]
+    elif mode == "VALID":
+        before = after = [0] * rank
+    return Window(
+        _pair(taps, 1), _pair(strides, 1), _pair(dilations, 1), _pair(before, 0), _pair(after, 0)
+    )
+
+
+def _pair(values: Sequence[int], filler: int) -> Pair:
+    return (values[0], values[1]) if len(values) == 2 else (filler, values[0])

@@ -1,0 +1,72 @@
+"""Order the ONNX nodes so that those left to ONNX Runtime make as few segments as possible."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
+
+import networkx as nx
+import onnx_ir as ir
+
+_SANDWICHED = "it lies between nodes that run in ONNX Runtime"
+
+
+@dataclass
+class Stage:
+    """Nodes that become kernels, then a segment."""
+
+    lowered: list[ir.Node] = field(default_factory=list)
+    fallback: dict[ir.Node, str] = field(default_factory=dict)  # with the reason
+
+
+def values_read(node: ir.Node) -> list[ir.Value]:
+    """Its inputs, and the values that its subgraphs take from outside themselves."""
+    captured = [
+        value for graph in subgraphs(node) for inner in graph.all_nodes() for value in inner.inputs
+    ]
+    outer = (value for value in captured if value is not None and value.graph is node.graph)
+    return [value for value in dict.fromkeys((*node.inputs, *outer)) if value is not None]
+
+
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
+    found: list[ir.Graph] = []
+    for attribute in node.attributes.values():
+        if attribute.type == ir.AttributeType.GRAPH:
+            found.append(attribute.as_graph())
+        elif attribute.type == ir.AttributeType.GRAPHS:
+            found.extend(attribute.as_graphs())
+    return found
+
+
+def partition(
+    nodes: Collection[ir.Node], reasons: Mapping[ir.Node, str], heavy: Collection[ir.Node]
+) -> list[Stage]:
+    """Light nodes on a path from one fallback node to another are not worth a cut."""
+    if not reasons:
+        return [Stage(list(nodes))]
+    graph: nx.DiGraph[ir.Node] = nx.DiGraph()
+    graph.add_nodes_from(nodes)
+    for node in nodes:
+        producers = (value.producer() for value in values_read(node))
+        graph.add_edges_from((source, node) for source in producers if source is not None)
+
+    def reached(order: Iterable[ir.Node], links: Mapping[ir.Node, Iterable]) -> set[ir.Node]:
+        found = set(reasons)
+        for node in order:
+            if node not in heavy and any(other in found for other in links[node]):
+                found.add(node)
+        return found
+
+    fallback = reached(graph, graph.pred) & reached(reversed(list(graph)), graph.succ)
+    depths: dict[ir.Node, int] = {}
+    stages: defaultdict[int, Stage] = defaultdict(Stage)
+    for node in nodes:
+        waits = (
+            depths[source] + (source in fallback and node not in fallback)
+            for source in graph.predecessors(node)
+        )
+        depths[node] = max(waits, default=0)
+        if node in fallback:
+            stages[depths[node]].fallback[node] = reasons.get(node, _SANDWICHED)
+        else:
+            stages[depths[node]].lowered.append(node)
+    return [stages[depth] for depth in sorted(stages)]

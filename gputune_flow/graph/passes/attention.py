@@ -1,0 +1,140 @@
+"""Fuse a matmul, elementwise work on its scores, a softmax and a second matmul."""
+
+import math
+from functools import partial
+
+from gputune_flow.graph import views
+from gputune_flow.graph.dataflow import Dataflow
+from gputune_flow.graph.layout import Layout, Shape
+from gputune_flow.graph.nodes import (
+    Compute,
+    Map,
+    Node,
+    View,
+    apply,
+    broadcast,
+    compute,
+    literal,
+    reshape,
+    transpose_matrices,
+    viewed,
+)
+from gputune_flow.graph.passes import patterns
+from gputune_flow.workloads import RESULT, Attention, Expression, Matmul, Normalize, read
+
+LARGEST_HEAD = 256
+_LONGEST_PATH = 16  # nodes between the first matmul and the softmax
+
+
+def fuse_attention(flow: Dataflow) -> Dataflow:
+    return flow.rewritten(partial(_attention, flow), Compute)
+
+
+def _attention(flow: Dataflow, node: Compute) -> Node | None:
+    if not isinstance(node.operation, Matmul):
+        return None
+    weights, values = node.inputs
+    found = _softmax_behind(flow, weights)
+    if found is None:
+        return None
+    softmax, empty_rows_zero = found
+    path = _path_from_matmul(flow, softmax.inputs[0], _LONGEST_PATH)
+    if path is None or path[0].shape[-2:] != weights.shape[-2:]:
+        return None
+    if softmax.shape[-1] != weights.shape[-1]:
+        return None
+    queries, query_scales = _unscaled(flow, path[0].inputs[0])
+    keys, key_scales = _unscaled(flow, transpose_matrices(path[0].inputs[1]))
+    if max(queries.shape[-1], values.shape[-1]) > LARGEST_HEAD:
+        return None
+
+    heads = _batch_and_heads(queries, keys, values)
+    extras: list[Node] = []
+
+    def extra(source: Node) -> Expression:
+        extras.append(reshape(source, (*heads, *weights.shape[-2:])))
+        return read(Attention.arity + len(extras) - 1)
+
+    scores = RESULT
+    for scale in query_scales + key_scales:
+        scores = Expression("mul", (scores, extra(broadcast(scale, path[0].shape))))
+    for before, step in zip(path, path[1:], strict=False):
+        if isinstance(step, Map):
+            if step.op == "div" and (inverse := _inverse_scale(step.inputs[1])):
+                scores = Expression("mul", (scores, extra(broadcast(inverse, step.shape))))
+            else:
+                inputs = tuple(scores if each is before else extra(each) for each in step.inputs)
+                scores = Expression(step.op, inputs)
+    operands = (reshape(each, (*heads, *each.shape[-2:])) for each in (queries, keys, values))
+    operation = Attention(scores, empty_rows_zero)
+    return reshape(compute(operation, (*heads, *node.shape[-2:]), *operands, *extras), node.shape)
+
+
+def _softmax_behind(flow: Dataflow, node: Node) -> tuple[Node, bool] | None:
+    """The softmax that only this node uses, and whether its NaNs are replaced by 0."""
+    found = patterns.behind_private_views(flow, node)
+    if found is None or not _keeps_order(found[1]):
+        return None
+    softmax, cleans_up = found[0], False
+    for condition, zero, kept in patterns.arguments(softmax, "where"):
+        is_nan = any(
+            pair == (kept, kept)
+            for (test,) in patterns.arguments(condition, "not")
+            for pair in patterns.arguments(test, "equal")
+        )
+        if is_nan and patterns.number(zero) == 0 and len(flow.users(kept)) == 2:
+            softmax, cleans_up = kept, True
+    if isinstance(softmax, Compute) and softmax.operation == Normalize("softmax"):
+        return softmax, cleans_up
+    return None
+
+
+def _keeps_order(chain: views.Chain) -> bool:
+    return all(isinstance(move, views.Reshape) for move in chain)
+
+
+def _path_from_matmul(flow: Dataflow, node: Node, length: int) -> list[Node] | None:
+    """A matmul, then the reshapes and maps that lead from it to `node` and nowhere else."""
+    if flow.is_shared(node) or node.type != "float" or not length:
+        return None
+    if patterns.is_operation(node, Matmul):
+        return [node]
+    is_reshape = isinstance(node, View) and _keeps_order((node.move,))
+    if is_reshape or (isinstance(node, Map) and len(set(node.inputs)) == len(node.inputs)):
+        for source in node.inputs:
+            if path := _path_from_matmul(flow, source, length - 1):
+                return [*path, node]
+    return None
+
+
+def _inverse_scale(divisor: Node) -> Node | None:
+    found = patterns.scalar(divisor)
+    if found is None or not found.is_literal or not found.array.item():
+        return None
+    return literal(1 / found.array.item())
+
+
+def _unscaled(flow: Dataflow, node: Node) -> tuple[Node, list[Node]]:
+    """Q or K without the constant factor on it, which the scores can apply at no cost."""
+    base, chain = patterns.behind_views(node)
+    for op in ("mul", "div") if not flow.is_shared(base) else ():
+        for x, other in patterns.arguments(base, op):
+            if found := patterns.scalar(other):
+                factor = reshape(found, ())
+                if op == "div":
+                    factor = _inverse_scale(found) or apply("div", 1, factor)
+                return viewed(x, chain), [factor]
+    return node, []
+
+
+def _batch_and_heads(*operands: Node) -> Shape:
+    """Two axes for the batch, cut where the operands' strides change if they do."""
+    *batch, _, _ = operands[0].shape
+    count = math.prod(batch)
+    for operand in operands:
+        base, chain = patterns.behind_views(reshape(operand, (count, *operand.shape[-2:])))
+        layout = views.layout_through(Layout.dense(base.shape), chain)
+        if layout is not None and len(layout.axes[0]) == 2:
+            return tuple(size for size, _ in layout.axes[0])
+    heads = batch[-1] if batch else 1
+    return count // heads, heads

@@ -1,0 +1,84 @@
+"""Merge matmuls that apply constant weights to one input, such as those for Q, K and V."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from gputune_flow.graph.dataflow import Dataflow
+from gputune_flow.graph.nodes import Map, Node, Output, Segment, View, constant, cut
+from gputune_flow.graph.ops.matmul import multiply
+from gputune_flow.graph.passes import patterns
+from gputune_flow.workloads import Matmul
+
+_ALIGNED_COLUMNS = 8  # every slice of the merged result must start on 16 bytes
+
+
+@dataclass(frozen=True, eq=False)
+class _Projection:
+    product: Node
+    result: Node  # the product, or its sum with the bias
+    weights: np.ndarray
+    bias: np.ndarray | None
+
+
+def merge_sibling_matmuls(flow: Dataflow) -> Dataflow:
+    leaving = _leaving_kernels(flow)
+    by_input = defaultdict(list)
+    for node in flow.nodes:
+        projection = _projection(flow, node)
+        # A slice can take no epilogue, and cannot be written in the place of an output.
+        if projection and projection.result not in leaving:
+            if not any(isinstance(user, Map) for user in flow.users(projection.result)):
+                by_input[patterns.behind_views(node.inputs[0])].append(projection)
+    families = {each.result: family for family in by_input.values() for each in family}
+    slices: dict[Node, Node] = {}
+
+    def replace(node: Node) -> Node | None:
+        if node not in slices and len(family := families.get(node, [])) > 1:
+            first = next(each for each in family if each.result is node)
+            slices.update(_merged(first.product.inputs[0], family))
+        return slices.get(node)
+
+    return flow.rewritten(replace, Node)
+
+
+def _leaving_kernels(flow: Dataflow) -> set[Node]:
+    """The nodes that the caller or a segment reads, directly or through views."""
+    leaving: set[Node] = set()
+    for node in reversed(flow.nodes):
+        if isinstance(node, Output | Segment) or (isinstance(node, View) and node in leaving):
+            leaving.update(node.inputs)
+    return leaving
+
+
+def _projection(flow: Dataflow, node: Node) -> _Projection | None:
+    if not patterns.is_operation(node, Matmul) or node.shape[-1] % _ALIGNED_COLUMNS:
+        return None
+    weights, matrix = patterns.constant_array(node.inputs[1]), node.inputs[1].shape[-2:]
+    if weights is None or weights.shape[-2:] != matrix or weights.size != np.prod(matrix):
+        return None
+    weights = weights.reshape(matrix)
+    user, *others = flow.users(node)
+    for product, added in patterns.arguments(user, "add") if not others else ():
+        if product is node and (bias := patterns.constant_vector(added, -1)) is not None:
+            return _Projection(node, user, weights, bias)
+    return _Projection(node, node, weights, None)
+
+
+def _merged(x: Node, family: list[_Projection]) -> dict[Node, Node]:
+    widths = [each.weights.shape[1] for each in family]
+    merged = multiply(x, constant(np.concatenate([each.weights for each in family], axis=1)))
+    merged.origins = tuple(name for each in family for name in each.product.origins)
+    if any(each.bias is not None for each in family):
+        biases = [
+            np.zeros(width) if each.bias is None else each.bias
+            for each, width in zip(family, widths, strict=True)
+        ]
+        merged += constant(np.concatenate(biases).astype(np.float32))
+        merged.origins = tuple(name for each in family for name in each.result.origins)
+    return {
+        each.result: cut(merged, len(merged.shape) - 1, start, width)
+        for each, start, width in zip(family, accumulate(widths, initial=0), widths, strict=False)
+    }

@@ -1,0 +1,128 @@
+"""Turn an ONNX model into a dataflow graph of nodes and segments."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import onnx_ir as ir
+
+from gputune_flow.graph import tensors
+from gputune_flow.graph.dataflow import Dataflow, attribute, upstream
+from gputune_flow.graph.nodes import Compute, Given, Node, Output, Segment, constant
+from gputune_flow.graph.ops import TRANSLATIONS, Call, UnsupportedError
+from gputune_flow.graph.partition import partition, subgraphs, values_read
+from gputune_flow.graph.segment import RANDOM_OPS, cut_segment
+from gputune_flow.workloads import Conv, Matmul
+from gputune_flow.workloads.expression import value_type_of
+
+_STANDARD_DOMAINS = ("", "ai.onnx")
+
+
+def translate(model: ir.Model, refused: Mapping[str, str]) -> Dataflow:
+    opset = next((v for name, v in model.opset_imports.items() if name in _STANDARD_DOMAINS), 0)
+    reasons = {node: refused[node.name] for node in model.graph if node.name in refused}
+    heavy = set()
+    for node in (node for node in model.graph if node not in reasons):
+        try:
+            trial = _translate_node(node, opset, _given)
+        except UnsupportedError as error:
+            reasons[node] = str(error)
+        else:
+            if any(map(_is_heavy, upstream(trial.values()))):
+                heavy.add(node)
+
+    builder = _Builder(model, opset)
+    for stage in partition(list(model.graph), reasons, heavy):
+        for node in stage.lowered:
+            builder.add_node(node)
+        if stage.fallback:
+            builder.add_segment(stage.fallback)
+    return builder.finish()
+
+
+class _Builder:
+    def __init__(self, model: ir.Model, opset: int) -> None:
+        self.model, self.opset = model, opset
+        self.order: dict[Node, None] = {}
+        self.nodes: dict[ir.Value, Node] = {}
+        self.readers: dict[ir.Value, set[ir.Node]] = {}
+        for node in model.graph:
+            for value in values_read(node):
+                self.readers.setdefault(value, set()).add(node)
+
+    def node_for(self, value: ir.Value) -> Node:
+        if value.const_value is not None:
+            return constant(value.const_value.numpy())
+        if value not in self.nodes:
+            self.nodes[value] = _given(value)
+        return self.nodes[value]
+
+    def add_node(self, node: ir.Node) -> None:
+        results = _translate_node(node, self.opset, self.node_for)
+        added = list(upstream(results.values(), self.order))
+        attribute(added, (str(node.name),))
+        self.order.update(dict.fromkeys(added))
+        self.nodes.update(results)
+
+    def add_segment(self, reasons: Mapping[ir.Node, str], extra: Sequence[ir.Value] = ()) -> None:
+        outputs = [
+            value
+            for node in reasons
+            for value in node.outputs
+            if value.is_graph_output()
+            or any(reader not in reasons for reader in self.readers.get(value, ()))
+        ] + list(extra)
+        if not outputs:  # its readers needed only shapes or types
+            return
+        step, inputs = cut_segment(self.model, reasons, outputs)
+        sources = tuple(self.node_for(value) for value in inputs if _fits_a_buffer(value))
+        segment = Segment((), "float", sources, step)
+        self.order[segment] = None
+        self.nodes.update({v: _given(v, segment) for v in outputs if _fits_a_buffer(v)})
+
+    def finish(self) -> Dataflow:
+        outputs = list(self.model.graph.outputs)
+        constants = (value for value in dict.fromkeys(outputs) if value.const_value is not None)
+        self.add_segment({}, [value for value in constants if not _fits_a_buffer(value)])
+        for value in outputs:
+            sources = (self.node_for(value),) if _fits_a_buffer(value) else ()
+            self.order[Output((), "float", sources, tensors.describe(value))] = None
+        return Dataflow(list(self.order))
+
+
+def _translate_node(
+    node: ir.Node, opset: int, node_for: Callable[[ir.Value], Node]
+) -> dict[ir.Value, Node]:
+    translation = TRANSLATIONS.get(node.op_type) if node.domain in _STANDARD_DOMAINS else None
+    if translation is None:
+        if subgraphs(node):
+            raise UnsupportedError("it is control flow")
+        is_random = node.op_type in RANDOM_OPS
+        raise UnsupportedError(
+            "it draws random numbers" if is_random else "no kernel implements this operator"
+        )
+    needed = [value for value in node.outputs if value.uses() or value.is_graph_output()]
+    for value in (node.outputs[0], *needed):
+        if reason := tensors.obstacle(value):
+            raise UnsupportedError(reason)
+    translated = translation(Call(node, opset, node_for))
+    listed = [translated] if isinstance(translated, Node) else translated
+    results = dict(zip(node.outputs, listed, strict=False))
+    for value in needed:
+        if value not in results:
+            raise UnsupportedError("kernels compute only its first output")
+        if results[value].shape != tensors.static_shape(value):
+            raise UnsupportedError("its declared shape does not follow from its inputs")
+    return {value: results[value] for value in needed}
+
+
+def _given(value: ir.Value, *segment: Node) -> Given:
+    dtype, shape = tensors.dtype_name(value), tensors.static_shape(value)
+    assert dtype is not None and shape is not None
+    return Given(shape, value_type_of(dtype), segment, value.name or "", dtype)
+
+
+def _fits_a_buffer(value: ir.Value) -> bool:
+    return tensors.fits_a_buffer(tensors.describe(value))
+
+
+def _is_heavy(node: Node) -> bool:
+    return isinstance(node, Compute) and isinstance(node.operation, Conv | Matmul)

@@ -1,0 +1,167 @@
+"""Changes of indexing that move no data, and chains of them."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gputune_flow.graph.layout import Layout, Shape
+
+
+@dataclass(frozen=True)
+class Reshape:
+    before: Shape
+    shape: Shape
+
+    def on_layout(self, layout: Layout) -> Layout | None:
+        return layout.reshaped(self.shape)
+
+    def on_array(self, array: np.ndarray) -> np.ndarray:
+        return array.reshape(self.shape)
+
+
+@dataclass(frozen=True)
+class Permute:
+    before: Shape
+    shape: Shape
+    order: Shape
+
+    def on_layout(self, layout: Layout) -> Layout | None:
+        return layout.permuted(self.order)
+
+    def on_array(self, array: np.ndarray) -> np.ndarray:
+        return array.transpose(self.order)
+
+
+@dataclass(frozen=True)
+class Broadcast:
+    before: Shape
+    shape: Shape
+
+    def on_layout(self, layout: Layout) -> Layout | None:
+        return layout.broadcast(self.shape)
+
+    def on_array(self, array: np.ndarray) -> np.ndarray:
+        return np.broadcast_to(array, self.shape)
+
+
+@dataclass(frozen=True)
+class Slice:
+    before: Shape
+    shape: Shape
+    axis: int
+    start: int
+    step: int  # positive
+
+    def on_layout(self, layout: Layout) -> Layout | None:
+        return layout.sliced(self.axis, self.start, self.step, self.shape[self.axis])
+
+    def on_array(self, array: np.ndarray) -> np.ndarray:
+        cut = slice(self.start, self.start + self.step * self.shape[self.axis], self.step)
+        return array[(slice(None),) * self.axis + (cut,)]
+
+
+Move = Reshape | Permute | Broadcast | Slice
+Chain = tuple[Move, ...]
+
+
+def permutation(before: Shape, order: Iterable[int]) -> Move:
+    order = tuple(order)
+    shape = tuple(before[axis] for axis in order)
+    moved = [axis for axis in order if before[axis] > 1]
+    return Reshape(before, shape) if moved == sorted(moved) else Permute(before, shape, order)
+
+
+def stretch(before: Shape, shape: Shape) -> Move:
+    same_size = math.prod(before) == math.prod(shape)
+    return Reshape(before, shape) if same_size else Broadcast(before, shape)
+
+
+def inverse_order(order: Iterable[int]) -> Shape:
+    return tuple(axis for _, axis in sorted((new, old) for old, new in enumerate(order)))
+
+
+def changes_nothing(move: Move) -> bool:
+    return move.before == move.shape and not isinstance(move, Permute)
+
+
+def joined(chain: Chain, further: Iterable[Move]) -> Chain:
+    """One chain after the other, with neighbours of one kind merged."""
+    moves = list(chain)
+    for move in further:
+        while moves and (merged := _merged(moves[-1], move)):
+            moves.pop()
+            move = merged
+        if not changes_nothing(move):
+            moves.append(move)
+    return tuple(moves)
+
+
+def _merged(first: Move, second: Move) -> Move | None:
+    if isinstance(first, Permute) and isinstance(second, Permute):
+        return permutation(first.before, (first.order[axis] for axis in second.order))
+    if isinstance(first, Reshape | Broadcast) and type(first) is type(second):
+        return replace(first, shape=second.shape)
+    return None
+
+
+def inverse(chain: Chain) -> Chain | None:
+    """The way back, if the chain shows every element exactly once."""
+    back: list[Move] = []
+    for move in reversed(chain):
+        if isinstance(move, Reshape):
+            back.append(Reshape(move.shape, move.before))
+        elif isinstance(move, Permute):
+            back.append(Permute(move.shape, move.before, inverse_order(move.order)))
+        else:
+            return None
+    return tuple(back)
+
+
+def with_trailing_axes(chain: Chain, trailing: Shape) -> Chain:
+    """The same moves on a tensor that has further axes at its end."""
+    if not trailing:
+        return chain
+    longer = []
+    for move in chain:
+        rank = len(move.shape)
+        if isinstance(move, Permute):
+            move = replace(move, order=(*move.order, *range(rank, rank + len(trailing))))
+        longer.append(replace(move, before=move.before + trailing, shape=move.shape + trailing))
+    return tuple(longer)
+
+
+def layout_through(layout: Layout, chain: Chain) -> Layout | None:
+    """None where no strides describe the view."""
+    for move in chain:
+        moved = move.on_layout(layout)
+        if moved is None:
+            return None
+        layout = moved
+    return layout
+
+
+def row_major_through(chain: Chain) -> Layout | None:
+    """What a chain of at least one move makes of a dense row-major tensor."""
+    return layout_through(Layout.dense(chain[0].before), chain)
+
+
+def array_through(array: np.ndarray, chain: Chain) -> np.ndarray:
+    for move in chain:
+        array = move.on_array(array)
+    return array
+
+
+def equivalent(first: Chain, second: Chain) -> bool:
+    """Whether two chains from one shape to another certainly show the same elements."""
+    if first == second:
+        return True
+    start = Layout.dense((first or second)[0].before)
+    end = layout_through(start, first)
+    return end is not None and end == layout_through(start, second)
+
+
+def without_repeats(array: np.ndarray) -> np.ndarray:
+    """The array with size 1 on the axes along which it is broadcast."""
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
