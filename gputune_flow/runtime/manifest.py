@@ -166,7 +166,7 @@ class Manifest:
     precision: Precision
     inputs: tuple[TensorSpec, ...]  # over all plans: a dimension that varies is a name or None
     outputs: tuple[TensorSpec, ...]
-    plans: tuple[Plan, ...]
+    plans: Annotated[tuple[Plan, ...], Field(min_length=1)]
     tasks: dict[str, TaskEntry]
     any_shape: Plan | None = None  # the original model as one segment, for all other shapes
     checks: tuple[StoredCheck, ...] = ()

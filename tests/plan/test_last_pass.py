@@ -1,0 +1,88 @@
+"""Real kernels in a real chain, with extra knobs that make some of them slow or wrong."""
+
+import time
+from dataclasses import replace
+
+import pytest
+
+from gputune_flow.measure.compile_pool import CompilePool
+from gputune_flow.plan import kernels
+from gputune_flow.plan.last_pass import last_pass
+from gputune_flow.plan.live_model import LiveModel
+from gputune_flow.runtime.blobs import MemoryBlobs
+from gputune_flow.targets.catalog import default_config, make_kernel
+from gputune_flow.targets.device import open_device
+from gputune_flow.workloads import Config, DeviceSpec, Launch
+from tests.runtime.building import LAYER_WEIGHTS, LAYERS, extract_from, layers_feed, save_model
+
+SPEC = DeviceSpec("cpu")
+EXTRAS = """
+void dawdle(Pointers pointers, int64 item) {{ for (volatile int n = 0; n < 400000; n = n + 1) {{}} }}
+void spoil(Pointers pointers, int64 item) {{ ((float*)pointers[{output}])[0] = 1e6f; }}
+"""
+
+
+def handicapped_kernel(workload, device, config):
+    """It dawdles if `slow`, and if `overlap` is anything but 1."""
+    knobs = config.knobs
+    slow, wrong, broken = (knobs.pop(name, 0) for name in ("slow", "wrong", "broken"))
+    slow += knobs.pop("overlap", 1) != 1
+    scratch = knobs.pop("scratch", 0)
+    kernel = make_kernel(workload, device, Config.of(config.template, knobs))
+    return replace(
+        kernel,
+        source=kernel.source + EXTRAS.format(output=len(workload.inputs)) + "not C" * broken,
+        launches=(*kernel.launches, *[Launch("dawdle")] * slow, *[Launch("spoil")] * wrong),
+        scratch_bytes=kernel.scratch_bytes + scratch,
+    )
+
+
+@pytest.fixture
+def run_pass(tmp_path, monkeypatch):
+    """Takes each task's extra knobs, best first. Gives the chosen extras, and the result."""
+    monkeypatch.setattr(kernels, "make_kernel", handicapped_kernel)
+    extracted = extract_from(save_model(tmp_path / "m.onnx", LAYERS, LAYER_WEIGHTS))
+    device = open_device(SPEC).info
+    defaults = {x.workload.key: default_config(x.workload, device) for x in extracted.tasks}
+
+    def run(*extras, seconds=60):
+        rankings = {
+            key: [(Config.of(config.template, config.knobs | each), 1e-6) for each in ranked]
+            for (key, config), ranked in zip(defaults.items(), extras, strict=True)
+        }
+        start = {key: ranked[0][0] for key, ranked in rankings.items()}
+        with CompilePool("cpu", device.architecture) as pool:
+            library = kernels.KernelLibrary(device, pool, MemoryBlobs())
+            model = LiveModel(extracted.programs[0], library, start, SPEC, "fp32", layers_feed(1))
+            result = last_pass(model, start, start, rankings, time.monotonic() + seconds)
+        chosen = [
+            dict(set(result.configs[key].settings) - set(config.settings))
+            for key, config in defaults.items()
+        ]
+        return chosen, result
+
+    return run
+
+
+def test_only_a_runner_up_that_wins_in_the_model_is_kept(run_pass):
+    winner = {"scratch": 1 << 20}  # for which the arena has to grow
+    chosen, result = run_pass([{"slow": 1}, {"slow": 2}, winner], [{}, {"slow": 1}])
+    assert chosen == [winner, {}]
+    assert result.trials == 3
+    assert result.after_seconds < result.before_seconds
+
+
+def test_overlap_is_tried_on_all_tasks_at_once_then_on_each(run_pass):
+    chosen, result = run_pass([{"overlap": 0}], [{"overlap": 0}])
+    assert chosen == [{"overlap": 1}] * 2
+    assert result.trials == 2 + 2 * 2
+
+
+def test_a_rival_that_is_wrong_or_does_not_compile_is_passed_over(run_pass):
+    chosen, _ = run_pass([{}], [{"slow": 1}, {"wrong": 1}, {"broken": 1}])
+    assert chosen == [{}, {"slow": 1}]
+
+
+def test_with_no_time_nothing_is_tried(run_pass):
+    chosen, result = run_pass([{"slow": 1}, {}], [{}], seconds=0)
+    assert (chosen, result.trials, result.before_seconds) == ([{"slow": 1}, {}], 0, None)

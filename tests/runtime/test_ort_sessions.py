@@ -1,0 +1,19 @@
+import pytest
+
+from gputune_flow.errors import GputuneError
+from gputune_flow.runtime.ort_sessions import SessionError, SessionSettings, make_session
+
+
+def test_cuda_is_never_quietly_replaced_by_the_cpu(layers_model):
+    with pytest.raises(GputuneError, match=r"(?i)cuda"):
+        make_session(layers_model, SessionSettings("cuda", device_index=1000))
+
+
+def test_a_refused_model_is_a_session_error():
+    with pytest.raises(SessionError, match="cannot load the model"):
+        make_session(b"not a model", SessionSettings())
+
+
+def test_dimensions_can_be_fixed(layers_model):
+    session = make_session(layers_model, SessionSettings(dimensions=(("batch", 4),)))
+    assert session.get_inputs()[0].shape == [4, 64]
