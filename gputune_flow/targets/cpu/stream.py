@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from typing import cast
 
@@ -45,12 +46,13 @@ class _Chain:
     def __call__(self) -> None:
         # Each run has counters of its own, so a helper that comes too late finds nothing to do.
         progress = self._progress_type()
-        for _ in range(self._threads - 1):
-            try:
-                _helpers(os.getpid()).submit(self._take_part, progress)
-            except RuntimeError:  # no thread can start, or the interpreter is closing
-                break
+        invitations = []
+        with suppress(RuntimeError):  # no thread can start, or the interpreter is closing
+            for _ in range(self._threads - 1):
+                invitations.append(_helpers(os.getpid()).submit(self._take_part, progress))
         self._take_part(progress)
+        for invitation in invitations:
+            invitation.cancel()
 
     def _take_part(self, progress: ctypes.Array[ctypes.c_char]) -> None:
         self._run_steps(self._steps, len(self._steps), progress, self._threads)

@@ -8,12 +8,13 @@ from gputune_flow.measure.harness import check_config, check_kernel
 from gputune_flow.targets.catalog import default_config, make_kernel, templates_for
 from gputune_flow.targets.cpu.compiler import compile_source
 from gputune_flow.targets.cpu.levels import X86_LEVELS
-from gputune_flow.workloads import Config
+from gputune_flow.workloads import RESULT, Attention, Config, Operand, Workload
 from tests.targets.cpu.running import configs_of, drawn_config
 from tests.targets.workload_samples import (
     NAMES,
     conv,
     matmul,
+    op,
     random_conv,
     random_matmul,
     samples,
@@ -29,6 +30,7 @@ ONE_OF_EACH_TEMPLATE = (
     "reduce_rows_max",
     "elementwise_functions",
 )
+HEADS = Operand.dense((1, 2, 7, 5001), "float32")
 # Several blocks, passes and panels, each with a remainder.
 LARGER = {
     "conv": conv("fp32", (2, 136, 13, 11), 40, strides=(1, 2), pads=(1, 1, 1, 1)),
@@ -36,6 +38,7 @@ LARGER = {
     "matmul": matmul("fp32", 227, 75, 1300, epilogue="residual"),
     "prime_depth": matmul("fp32", 40, 33, 1031, constant_weights=False),
     "depthwise": conv("fp32", (1, 203, 9, 9), 203, pads=(1, 1, 1, 1), groups=203),
+    "wide_heads": Workload(Attention(op("mul", RESULT, 0.01)), (HEADS,) * 3, (HEADS,)),
 }
 
 

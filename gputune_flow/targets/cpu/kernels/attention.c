@@ -8,6 +8,7 @@
 #define KEY_FLOATS ((int64)KEY_PANELS * KEY_SIZE * PANEL_WIDTH)
 #define HEAD_FLOATS (KEY_FLOATS + (int64)VALUE_PANELS * KEYS * PANEL_WIDTH)
 #define QUERY_TILES CEIL_DIV(QUERIES, TILE_ROWS)
+#define RESULT_PITCH (VALUE_PANELS * PANEL_WIDTH)
 #define CHUNK (32 * PANEL_WIDTH)
 
 // Copies a head's keys, transposed, and its values to scratch as panels.
@@ -64,8 +65,15 @@ void attend(Pointers pointers, int64 item) {
     const int64 first_row = head * QUERIES + first_query;
     const int64 rows = least(TILE_ROWS, QUERIES - first_query);
     const float *keys = SCRATCH + head * HEAD_FLOATS, *values = keys + KEY_FLOATS;
-    float queries[TILE_ROWS][KEY_SIZE] = {0}, scores[TILE_ROWS][CHUNK] ALIGNED;
-    float results[TILE_ROWS][VALUE_PANELS * PANEL_WIDTH] ALIGNED = {0};
+#if defined(ITEM_MEMORY_START)  // too large for the stack
+    float *memory = SCRATCH + ITEM_MEMORY_START + item * ITEM_FLOATS;
+#else
+    float memory[ITEM_FLOATS] ALIGNED;
+#endif
+    __builtin_memset(memory, 0, ITEM_FLOATS * sizeof(float));
+    float (*results)[RESULT_PITCH] = (void *)memory;
+    float (*queries)[KEY_SIZE] = (void *)(results + TILE_ROWS);
+    float scores[TILE_ROWS][CHUNK] ALIGNED;
     Softmax softmax[TILE_ROWS];
     for (int64 row = 0; row < rows; row++) {
         softmax[row] = (Softmax){-INFINITE, 0};
@@ -86,7 +94,7 @@ void attend(Pointers pointers, int64 item) {
             VECTORISED for (int64 at = 0; at < VALUE_SIZE; at++) results[row][at] *= shrink;
         }
         for (int64 at = 0; at < VALUE_SIZE; at += PANEL_WIDTH)
-            add_product(&results[0][at], VALUE_PANELS * PANEL_WIDTH, scores[0], CHUNK,
+            add_product(&results[0][at], RESULT_PITCH, scores[0], CHUNK,
                         values + at * KEYS + first * PANEL_WIDTH, count);
     }
     for (int64 row = 0; row < rows; row++) {

@@ -11,6 +11,8 @@ from gputune_flow.workloads import Attention, DeviceInfo, Workload
 NAME = "attention"
 SOURCES = source.sources("attention.c", "attention.py", "product.py", "tile.h")
 
+_MOST_STACK_FLOATS = 1 << 13
+
 
 def accepts(workload: Workload, device: DeviceInfo) -> bool:
     return workload.kind == "attention"
@@ -54,12 +56,20 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
         TILE_VECTORS=knobs["tile_vectors"],
         EMPTY_ROWS_ZERO=workload.operation.empty_rows_zero,
     )
-    heads, tiles = scores.groups, math.ceil(scores.rows / knobs["tile_rows"])
+    width, items = panel_width(device, knobs), math.ceil(scores.rows / knobs["tile_rows"])
+    items *= scores.groups
     panel_rows = sum(each.panels(device, knobs) * each.depth for each in (scores, results))
+    scratch_floats = scores.groups * panel_rows * width
+    # An item holds a tile of results and one of queries.
+    item_floats = knobs["tile_rows"] * (results.panels(device, knobs) * width + scores.depth)
+    own += defines(ITEM_FLOATS=item_floats)
+    if item_floats > _MOST_STACK_FLOATS:
+        own += defines(ITEM_MEMORY_START=scratch_floats)
+        scratch_floats += items * item_floats
     return Kernel(
         source.assemble(SOURCES[0], workload, device, axes, own),
-        (source.launch("pack", heads), source.launch("attend", heads * tiles)),
-        scratch_bytes=4 * heads * panel_rows * panel_width(device, knobs),
+        (source.launch("pack", scores.groups), source.launch("attend", items)),
+        scratch_bytes=4 * scratch_floats,
     )
 
 

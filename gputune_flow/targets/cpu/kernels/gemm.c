@@ -19,7 +19,8 @@ INLINE int is_between_pixels(int64 group, int64 segment) {
 
 // The pixel of the result, or -1 past its edge.
 INLINE int64 result_row(int64 group, int64 row) {
-    const int64 height = CEIL_DIV(RESULT_HEIGHT, SPREAD_Y), width = CEIL_DIV(RESULT_WIDTH, SPREAD_X);
+    const int64 height = CEIL_DIV(RESULT_HEIGHT, SPREAD_Y);
+    const int64 width = CEIL_DIV(RESULT_WIDTH, SPREAD_X);
     const int64 y = row / width % height * SPREAD_Y + PHASE_Y(group);
     const int64 x = row % width * SPREAD_X + PHASE_X(group);
     if (y >= RESULT_HEIGHT || x >= RESULT_WIDTH) return -1;
@@ -76,7 +77,8 @@ INLINE void expect_delivery(Pointers pointers, int64 group, int64 row, int64 col
 INLINE void deliver(Pointers pointers, int64 group, int64 row, int64 first, int64 count,
                     const float *sums) {
     const int64 place = result_row(group, row);
-    if (PHASES == 1 || place >= 0) finish_run(pointers, place, FIRST_COLUMN(group) + first, count, sums);
+    if (PHASES == 1 || place >= 0)
+        finish_run(pointers, place, FIRST_COLUMN(group) + first, count, sums);
 }
 
 void multiply(Pointers pointers, int64 item) { multiply_item(pointers, item, LEFT, RIGHT); }

@@ -8,7 +8,8 @@
 #include "generated.h"
 #include "vector.h"
 
-INLINE void finish_run(Pointers pointers, int64 row, int64 first, int64 count, const float *results) {
+INLINE void finish_run(Pointers pointers, int64 row, int64 first, int64 count,
+                       const float *results) {
     VECTORISED for (int64 at = 0; at < count; at++) finish(pointers, row, first + at, results[at]);
 }
 

@@ -10,7 +10,9 @@
 #define BLOCKS CEIL_DIV(ROWS, BLOCK_ROWS)
 #define SEGMENTS (DEPTH / SEGMENT_LENGTH)
 #define PASS_LENGTH (PASS_SEGMENTS * SEGMENT_LENGTH)
-#define AHEAD_STEP CEIL_DIV(PANEL_WIDTH, BLOCK_TILES)
+// A small right side that many rows use stays in the cache, where fetching ahead only costs.
+#define STAYS_CACHED (ROWS > 128 && (int64)DEPTH * COLUMNS <= 16384)
+#define AHEAD_STEP (STAYS_CACHED ? 0 : CEIL_DIV(PANEL_WIDTH, BLOCK_TILES))
 #define CACHE_LINE_FLOATS 16
 #if !defined(SEGMENT_IS_ZERO)
 #define SEGMENT_IS_ZERO(group, segment) 0
@@ -42,11 +44,11 @@ static __attribute__((noinline)) void multiply_pass(Tile totals, const float *co
     FOR_EACH_SUM(row, vector) totals[row][vector] = sums[row][vector];
 }
 
-INLINE void multiply_item(Pointers pointers, int64 item, const float *left, const float *panels) {
+INLINE void multiply_item(Pointers pointers, int64 item, const float *left, const float *right) {
     const int64 group = item / (BLOCKS * PANELS);
     const int64 first_row = (PANELS_OUTER ? item : item / PANELS) % BLOCKS * BLOCK_ROWS;
     const int64 panel_index = (PANELS_OUTER ? item / BLOCKS : item) % PANELS;
-    const float *panel = panels + (RIGHT_MATRIX(group) * PANELS + panel_index) * DEPTH * PANEL_WIDTH;
+    const float *panel = right + (RIGHT_MATRIX(group) * PANELS + panel_index) * DEPTH * PANEL_WIDTH;
     const int64 row_count = least(BLOCK_ROWS, ROWS - first_row);
     const int64 tiles = CEIL_DIV(row_count, TILE_ROWS);
 

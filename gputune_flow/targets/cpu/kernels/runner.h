@@ -36,7 +36,8 @@ void run_steps(const Step *steps, int64 count, Progress *progress, int64 threads
             // Long runs keep neighbouring items in one cache; short ones even out the end.
             const int64 share = CEIL_DIV(step->items - first, 2 * threads);
             if (!__sync_bool_compare_and_swap(&progress->claimed, first, first + share)) continue;
-            for (int64 item = first; item < first + share; item++) step->entry(step->pointers, item);
+            for (int64 item = first; item < first + share; item++)
+                step->entry(step->pointers, item);
             __atomic_fetch_add(&progress->finished, share, __ATOMIC_RELEASE);
         }
         wait_for(&progress->finished, step->items);

@@ -20,8 +20,8 @@ typedef struct {
 
 // Where a patch's results start.
 INLINE Place corner_of(int64 patch) {
-    const int64 line = patch / PATCHES_ACROSS;
-    return (Place){line / PATCHES_DOWN, line % PATCHES_DOWN * SQUARE, patch % PATCHES_ACROSS * SQUARE};
+    const int64 line = patch / PATCHES_ACROSS, across = patch % PATCHES_ACROSS;
+    return (Place){line / PATCHES_DOWN, line % PATCHES_DOWN * SQUARE, across * SQUARE};
 }
 
 // The offset of a pixel of the patch, or -1 in the padding.
@@ -53,7 +53,8 @@ void transform_patch(Pointers pointers, int64 patch) {
             UNROLLED for (int x = 0; x < PATCH; x++) {
                 const int64 offset = offsets[y][x] + channel * CHANNEL_STRIDE;
                 line[x] = (Vector){0};
-                if (offsets[y][x] >= 0) line[x] = read_lanes(pointers, offset, CHANNEL_STRIDE, LANES);
+                if (offsets[y][x] >= 0)
+                    line[x] = read_lanes(pointers, offset, CHANNEL_STRIDE, LANES);
             }
             transform(PIXELS_TO_POINTS, PATCH, line, &halfway[0][y], PATCH);
         }
@@ -73,7 +74,9 @@ INLINE void deliver(Pointers pointers, int64 point, int64 patch, int64 first, in
     for (int64 at = 0; at < count; at += LANES) VECTOR_AT(destination + at) = VECTOR_AT(sums + at);
 }
 
-void multiply(Pointers pointers, int64 item) { multiply_item(pointers, item, SCRATCH, pointers[1]); }
+void multiply(Pointers pointers, int64 item) {
+    multiply_item(pointers, item, SCRATCH, pointers[1]);
+}
 
 // The transforms would smear a NaN or an infinity over a whole square, so a square that holds one
 // is computed again as a plain convolution, with the taps recovered from the transformed weights.
@@ -87,19 +90,22 @@ static __attribute__((cold, noinline)) void convolve(Pointers pointers, Place co
         const int64 channel = term / 9, tap_y = term / 3 % 3, tap_x = term % 3;
         Vector tap = {0};
         for (int64 point = 0; point < POINTS; point++) {
-            const float share = POINTS_TO_TAPS[tap_y][point / PATCH] * POINTS_TO_TAPS[tap_x][point % PATCH];
+            const float share =
+                POINTS_TO_TAPS[tap_y][point / PATCH] * POINTS_TO_TAPS[tap_x][point % PATCH];
             const float *stored = weights + point * PANELS * panel_floats + channel * PANEL_WIDTH;
             if (share != 0) tap += share * VECTOR_AT(stored);
         }
         for (int64 at = 0; at < SQUARE * SQUARE; at++) {
             const int64 pixel = pixel_offset(corner, at / SQUARE + tap_y, at % SQUARE + tap_x);
-            if (pixel >= 0) results[at] += read_input0(pointers, pixel + channel * CHANNEL_STRIDE) * tap;
+            if (pixel >= 0)
+                results[at] += read_input0(pointers, pixel + channel * CHANNEL_STRIDE) * tap;
         }
     }
 }
 
 void finish_patch(Pointers pointers, int64 patch) {
     const Place corner = corner_of(patch);
+    const int64 first_row = (corner.image * RESULT_HEIGHT + corner.y) * RESULT_WIDTH + corner.x;
     const int64 height = least(SQUARE, RESULT_HEIGHT - corner.y);
     const int64 width = least(SQUARE, RESULT_WIDTH - corner.x);
     for (int64 column = 0; column < COLUMNS; column += LANES) {
@@ -117,7 +123,7 @@ void finish_patch(Pointers pointers, int64 patch) {
         if (!__builtin_isfinite(fold_sum((float *)&total, LANES)))
             convolve(pointers, corner, column, results);
         for (int64 y = 0; y < height; y++) {
-            const int64 row = (corner.image * RESULT_HEIGHT + corner.y + y) * RESULT_WIDTH + corner.x;
+            const int64 row = first_row + y * RESULT_WIDTH;
             for (int64 x = 0; x < width; x++)
                 finish_run(pointers, row + x, column, LANES, (float *)&results[y * SQUARE + x]);
         }
