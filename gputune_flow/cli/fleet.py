@@ -15,7 +15,6 @@ from gputune_flow.orchestration.names import DEFAULT_POOL, PARENTS_POOL
 if TYPE_CHECKING:
     from gputune_flow.orchestration.slots import Slot
 
-_LAST_GPU = 1023
 Pool = Annotated[str, Option(metavar="NAME", help="The GPU pool.")]
 Gpus = Annotated[str | None, Option(metavar="0,1", help="The GPUs to serve. Default: all.")]
 
@@ -106,7 +105,7 @@ def _slots(target: options.Target, gpus: str | None) -> list["Slot"]:
     from gputune_flow.orchestration.slots import local_slots
     from gputune_flow.pipeline.devices import check_machine, choose_target
 
-    indices = options.parse_numbers("--gpus", gpus, 0, _LAST_GPU)
+    indices = options.parse_gpus(gpus)
     chosen, reason = choose_target(target)
     check_machine(chosen, indices)
     say(f"Target: {chosen} ({reason}).")

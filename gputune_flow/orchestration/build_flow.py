@@ -23,7 +23,9 @@ def build_model(order: BuildOrder) -> Outcome:
     """Builds, verifies and benchmarks one model on one device. `tune-model` starts it."""
     caller = current_caller()
     extracted = caller.extracted or as_task("load and extract", lambda: extract(order.model))
-    extracted = dataclasses.replace(extracted, notes=(*extracted.notes, *order.notes))
+    source = dataclasses.replace(extracted.source, name=order.name)
+    notes = (*extracted.notes, *order.notes)
+    extracted = dataclasses.replace(extracted, source=source, notes=notes)
     with (
         owning_device(order),
         stages_as_tasks() as begin,

@@ -37,6 +37,8 @@ def run_tune(
     prepare_environment()
     for name, value in _QUIET.items():
         os.environ.setdefault(name, value)
+    if on_stage:
+        on_stage("starting Prefect")
     with _prefect_api():
         from gputune_flow.orchestration.caller import Caller, called_by
         from gputune_flow.orchestration.model_flow import IncorrectError, tune_model
@@ -62,12 +64,13 @@ def run_tune(
                 seed=tuning.seed,
                 gpus=tuple(gpus),
                 gpu_share=gpu_share,
+                name=extracted.source.name,
                 out=str(out.absolute()),
             )
     if not caller.outcomes:
         raise GputuneError("The run was cancelled.")
     folders = [Path(outcome.location) for outcome in caller.outcomes]
-    return {out / each.relative_to(out.absolute()): read_report(str(each)) for each in folders}
+    return {out / each.relative_to(out.absolute()): read_report(each) for each in folders}
 
 
 @contextmanager

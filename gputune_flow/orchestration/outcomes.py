@@ -6,13 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from gputune_flow.orchestration.orders import Outcome
-from gputune_flow.pipeline.promotion import Release
+from gputune_flow.pipeline.promotion import WRONG_OUTPUTS, Release
 from gputune_flow.report import Report, to_markdown
+from gputune_flow.report.comparison import RUN_TO_RUN_NOISE
 from gputune_flow.report.markdown import escape
-
-# Runs on different nights are not timed side by side, so a smaller change may be only noise.
-REGRESSION = 0.05
-_WRONG = "its outputs are wrong"
 
 
 def artifact_key(name: str, report: Report) -> str:
@@ -38,7 +35,7 @@ def released_outcome(name: str, release: Release) -> Outcome:
         return outcome.model_copy(update={"markdown": page})
     status = "promoted" if decision.promoted else "held"
     section = [
-        "## Release",
+        "### Release",
         f"**{status.capitalize()}**: {escape(decision.reason)}.",
         f"Servers load {escape(release.series.latest_bundle)}" if decision.promoted else "",
         f"To make this run the latest: gputune promote {escape(outcome.location)}",
@@ -59,13 +56,13 @@ def _outcome(name: str, report: Report, earlier: Sequence[Report], location: str
     return Outcome(
         name=name,
         status="incorrect" if incorrect else "built",
-        reason=_WRONG if incorrect else "",
+        reason=WRONG_OUTPUTS if incorrect else "",
         device=report.device.name,
         precision=report.precision,
         speedup=report.speedup,
         tuned_ms=report.tuned.median_ms if report.tuned else None,
         change=changes.get(report.headline.label),
-        regressed=any(change > REGRESSION for change in changes.values()),
+        regressed=any(change > RUN_TO_RUN_NOISE for change in changes.values()),
         location=location,
         key=artifact_key(name, report),
     )

@@ -3,9 +3,11 @@
 import os
 import socket
 import sqlite3
-import tempfile
-from contextlib import closing, suppress
+import warnings
+from contextlib import closing
 from pathlib import Path
+
+from filelock import FileLock
 
 from gputune_flow.orchestration.processes import follow_parent, quick_imports
 
@@ -23,20 +25,24 @@ def create_database(path: Path) -> None:
     Its migrations take half of a first start, and a kill or a second run can leave them half done.
     Prefect still applies those that are newer than our copy of the schema.
     """
-    if path.exists():
-        return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
+    with FileLock(f"{path}.lock"):
+        if path.exists():
+            return
+        draft = Path(f"{path}.draft")
+        for leftover in (draft, Path(f"{path}-wal"), Path(f"{path}-shm")):
+            leftover.unlink(missing_ok=True)
         with closing(sqlite3.connect(draft)) as database:
             database.executescript(SCHEMA.read_text(encoding="utf-8"))
             database.execute("PRAGMA journal_mode = WAL")
-        with suppress(OSError):  # another run was first, or this file system has no links
-            path.hardlink_to(draft)
+        draft.rename(path)
 
 
 def with_one_connection(url: str) -> str:
-    """Writers that collide in SQLite make clients back off for seconds. With this they queue."""
+    """Writers that collide in SQLite make clients back off for seconds. With this they queue.
+
+    Prefect keeps a single connection to any database whose URL holds ":memory:".
+    """
+    warnings.filterwarnings("ignore", r"Query string argument\(s\) 'pool'")
     return url if "?" in url else f"{url}?pool=:memory:"
 
 

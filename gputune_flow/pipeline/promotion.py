@@ -8,11 +8,13 @@ from pathlib import Path
 from gputune_flow.errors import BadInputError, GputuneError
 from gputune_flow.pipeline.evaluate import time_beside, verify
 from gputune_flow.pipeline.release_options import ReleaseOptions
-from gputune_flow.pipeline.releases import BUNDLE, Series, default_location, new_run
+from gputune_flow.pipeline.releases import Series, default_location, new_run
 from gputune_flow.report import Report
+from gputune_flow.runtime.bundle import BUNDLE_NAME
 from gputune_flow.workloads import DeviceSpec
 
 TREND_RUNS = 30
+WRONG_OUTPUTS = "its outputs are wrong"
 # Two loads of one bundle differ by about this much, however narrow the interval of their ratio.
 PLACEMENT_NOISE = 0.02
 
@@ -49,7 +51,7 @@ def release(report: Report, spec: DeviceSpec, options: ReleaseOptions) -> Releas
 
 def decide(report: Report, series: Series, spec: DeviceSpec, options: ReleaseOptions) -> Decision:
     if report.verdict == "incorrect" or report.bundle is None:
-        return Decision(False, "its outputs are wrong")
+        return Decision(False, WRONG_OUTPUTS)
     if not options.promote:
         return Decision(False, "this run was not asked to promote")
     if (report.speedup or 0) < options.least_speedup:
@@ -72,7 +74,7 @@ def _against_current(report: Report, bundle: Path, series: Series, spec: DeviceS
     if _shapes(before) != _shapes(report):
         return Decision(True, "the shapes changed")
     with tempfile.TemporaryDirectory(prefix="gputune-") as folder:
-        rival = Path(folder, BUNDLE)
+        rival = Path(folder, BUNDLE_NAME)
         series.download(current, rival)
         try:
             checks = verify(rival, device=spec.index, share=spec.share)

@@ -23,9 +23,9 @@ from gputune_flow import settings
 from gputune_flow.errors import BadInputError, GputuneError
 from gputune_flow.graph.source.fetch import is_remote, public_location
 from gputune_flow.report import Report, to_html
+from gputune_flow.runtime.bundle import BUNDLE_NAME
 
 FORMAT_VERSION = 1
-BUNDLE = "model.gputune"
 _RUN = r"\d{8}-\d{6}-\d{6}-[0-9a-f]{4}"
 _LONGEST_NAME = 60
 
@@ -91,15 +91,17 @@ class Series:
 
     def download(self, run: str, destination: Path) -> None:
         with self._storage():
-            self._files.get_file(f"{self._path}/runs/{run}/{BUNDLE}", str(destination))
+            self._files.get_file(f"{self._path}/runs/{run}/{BUNDLE_NAME}", str(destination))
 
     def add(self, run: str, report: Report, earlier: Sequence[Report] = ()) -> Report:
         """Keep a run, with the local bundle that its report names. Returns the report as kept."""
         if run in self._folders():
             raise GputuneError(f"{self.run_location(run)} exists, and a run is never rewritten.")
         if bundle := report.bundle:
-            self._replace(f"runs/{run}/{BUNDLE}", lambda path: self._files.put_file(bundle, path))
-            report = report.model_copy(update={"bundle": f"{self.run_location(run)}/{BUNDLE}"})
+            self._replace(
+                f"runs/{run}/{BUNDLE_NAME}", lambda path: self._files.put_file(bundle, path)
+            )
+            report = report.model_copy(update={"bundle": f"{self.run_location(run)}/{BUNDLE_NAME}"})
         self._write(f"runs/{run}/report.html", to_html(report, earlier))
         self._write(f"runs/{run}/report.json", report.to_json())
         return report
@@ -123,7 +125,7 @@ class Series:
 
     def promote(self, run: str, pin: bool = False) -> Latest:
         """Make it the current run. Without `pin`, it loses any pin that it had."""
-        if self.report(run).verdict == "incorrect" or not self._has(run, BUNDLE):
+        if self.report(run).verdict == "incorrect" or not self._has(run, BUNDLE_NAME):
             raise BadInputError(f"Run {run} has no correct bundle, so it cannot be promoted.")
         before = self.latest()
         after = Latest(
@@ -131,7 +133,7 @@ class Series:
             previous=before.previous if before.current == run else before.current,
             pinned=tuple(sorted({*before.pinned, run} if pin else {*before.pinned} - {run})),
         )
-        source = f"{self._path}/runs/{run}/{BUNDLE}"
+        source = f"{self._path}/runs/{run}/{BUNDLE_NAME}"
         self._replace("latest.gputune", lambda path: self._files.cp_file(source, path))
         self._write("latest.json", after.model_dump_json(indent=2) + "\n")
         return after

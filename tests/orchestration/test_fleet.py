@@ -1,0 +1,304 @@
+"""One real server, and real workers on two pools with the CPU target."""
+
+import itertools
+import subprocess
+import sys
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from prefect.settings import PREFECT_API_URL, temporary_settings
+from prefect.states import Cancelling
+
+import gputune_flow
+from gputune_flow.orchestration.provisioning import AUTOMATION, deploy_parents, set_up
+from gputune_flow.orchestration.server import started_server
+from gputune_flow.pipeline.releases import Series
+from gputune_flow.records.store import open_store
+from gputune_flow.report import read_report
+from gputune_flow.report.markdown import escape
+from tests.orchestration.harness import ROOT, Api, Command, save_model, wait_for
+
+POOLS = {"gputune-gpu", "second"}
+LONG = {"trials": 500, "time_budget": "10m"}
+
+
+@dataclass
+class Fleet:
+    api: Api
+    folder: Path
+    workers: list[Command]
+
+    def worker(self, pool, *tags, **environment):
+        """One more, in a pool that the other tests do not choose."""
+        with temporary_settings({PREFECT_API_URL: str(self.api.api_url)}):
+            set_up(pool, tags)
+        return Command(self.folder, "worker", "--target", "cpu", "--pool", pool, **environment)
+
+    def tuning_shards(self, run, count):
+        """Waits until so many of the run's shards have made a trial."""
+
+        def under_way():
+            assert not self.api.read_flow_run(run.id).state.is_final()
+            shards = self.api.descendants(run, "tune-shard")
+            bars = self.api.artifacts(*shards, kind="progress") if shards else []
+            return shards if sum("trials" in bar.description for bar in bars) >= count else None
+
+        return wait_for(under_way, "the shards to be tuning")
+
+
+@pytest.fixture(scope="module")
+def fleet(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("fleet")
+    with ExitStack() as stack:
+        environment = stack.enter_context(pytest.MonkeyPatch.context())
+        environment.setenv("GPUTUNE_HOME", str(folder / "gputune"))
+        environment.setenv("PREFECT_HOME", str(folder / "prefect"))
+        server = stack.enter_context(started_server(lasting=True))
+        server.wait_until_ready()
+        environment.setenv("PREFECT_API_URL", server.api_url)
+        api = stack.enter_context(Api(server.api_url))
+        with Command(folder, "setup", "--pool", "second", "--tag", "Spare") as setup:
+            assert setup.finish() == 0
+        with temporary_settings({PREFECT_API_URL: server.api_url}):
+            set_up("gputune-gpu")
+        deploy = [sys.executable, "-m", "prefect", "--no-prompt", "deploy", "--all"]
+        subprocess.run(deploy, cwd=ROOT, check=True)
+        nightly = api.read_deployment_by_name("nightly/nightly")
+        api.update_deployment_schedule(nightly.id, nightly.schedules[0].id, active=False)
+        workers = [
+            stack.enter_context(Command(folder, "worker", "--target", "cpu", *arguments))
+            for arguments in (["--parents"], ["--pool", "second"])
+        ]
+        yield Fleet(api, folder, [worker.ready() for worker in workers])
+        for worker in workers:
+            worker.process.terminate()
+        assert [worker.process.wait(60) for worker in workers] == [0, 0]
+        wait_for(lambda: not any(each.family() for each in workers), "the workers to end", 30)
+
+
+@pytest.fixture(scope="module")
+def nights(fleet):
+    """Two nights. Between them, one of the two models is retrained."""
+    file = fleet.folder / "nightly.yaml"
+    file.write_text(
+        "bundles: kept\n"
+        "defaults: {trials: 2, time_budget: 5m, least_speedup: 0}\n"
+        "models: [steady.onnx, {model: retrained.onnx, keep_searching: false}]\n"
+    )
+    save_model(fleet.folder / "steady.onnx", channels=8)
+    runs = []
+    for seed in (0, 1):
+        save_model(fleet.folder / "retrained.onnx", channels=12, seed=seed)
+        runs.append(fleet.api.completed(fleet.api.trigger("nightly/nightly", file=str(file))))
+    return runs
+
+
+def series_of(fleet, name):
+    (folder,) = (fleet.folder / "kept" / name).iterdir()
+    return Series(str(folder))
+
+
+def report_of(fleet, night, name):
+    (run,) = (each for each in fleet.api.descendants(night, "tune-model") if each.name == name)
+    (artifact,) = fleet.api.artifacts(run)
+    return artifact
+
+
+def test_shards_run_on_both_pools_at_the_same_time(fleet, nights):
+    shards = fleet.api.descendants(nights[0], "tune-shard")
+    assert {shard.work_pool_name for shard in shards} == POOLS
+    assert any(
+        one.work_pool_name != other.work_pool_name
+        and max(one.start_time, other.start_time) < min(one.end_time, other.end_time)
+        for one, other in itertools.combinations(shards, 2)
+    )
+    builds = fleet.api.descendants(nights[0], "build-model")
+    assert {build.work_pool_name for build in builds} == POOLS
+
+
+def test_the_second_report_shows_the_change_and_each_devices_busy_time(fleet, nights):
+    first, second = (report_of(fleet, night, "steady") for night in nights)
+    assert first.key == second.key
+    assert "Change since the last run" not in first.data
+    assert "Change since the last run" in second.data
+    assert "### Trend" in second.data
+    assert "timed beside it" in second.data
+    series = series_of(fleet, "steady")
+    report = series.report(series.runs()[1])
+    assert escape(report.bundle) in second.data
+    assert report.tuning.new_trials > 0  # each night searches on
+    assert len({each.device for each in report.tuning.devices if each.busy_seconds > 0}) == 2
+    assert all(escape(each.device) in second.data for each in report.tuning.devices)
+
+
+def test_a_retrained_model_is_promoted_with_no_new_trials(fleet, nights):
+    series = series_of(fleet, "retrained")
+    old, new = series.runs()
+    assert series.report(old).tuning.new_trials > 0
+    assert series.report(new).tuning.new_trials == 0
+    assert (series.latest().previous, series.latest().current) == (old, new)
+    assert "New model" in report_of(fleet, nights[1], "retrained").data
+
+    feed = {"image": np.random.default_rng(0).standard_normal((1, 3, 16, 16), np.float32)}
+    session = onnxruntime.InferenceSession(
+        fleet.folder / "retrained.onnx", providers=["CPUExecutionProvider"]
+    )
+
+    def latest_is_the_new_model():
+        ours = gputune_flow.load(series.latest_bundle).run(None, feed)
+        return np.allclose(ours, session.run(None, feed), atol=1e-4)
+
+    assert latest_is_the_new_model()
+    with Command(fleet.folder, "promote", old, "--pin", "--bundles", "kept") as rollback:
+        assert rollback.finish() == 0
+    assert not latest_is_the_new_model()
+    assert series.latest().pinned == (old,)
+
+
+def test_each_night_has_a_summary_and_events(fleet, nights):
+    first, second = (fleet.api.artifacts(night)[0] for night in nights)
+    assert first.key == second.key == "nightly-summary"
+    assert first.data.startswith("## 2 promoted")
+    assert "Promoted: the model changed" in second.data
+    wait_for(lambda: len(fleet.api.events("gputune.model.promoted")) >= 3, "the events")
+
+
+def test_set_up_is_idempotent_and_agrees_with_prefect_yaml(fleet):
+    def deployments():
+        return {
+            (each.flow_id, each.name): (
+                *(each.work_pool_name, sorted(each.tags), each.description),
+                *(each.parameter_openapi_schema, each.concurrency_options),
+                each.global_concurrency_limit and each.global_concurrency_limit.limit,
+                [(schedule.schedule, schedule.active) for schedule in each.schedules],
+            )
+            for each in fleet.api.read_deployments()
+        }
+
+    before = deployments()
+    with temporary_settings({PREFECT_API_URL: str(fleet.api.api_url)}):
+        assert [set_up(pool) for pool in sorted(POOLS)] == [["gpu"], ["gpu", "spare"]]
+        deploy_parents("models/nightly.yaml")
+    assert deployments() == before
+    assert len(fleet.api.read_automations_by_name(AUTOMATION)) == 1
+    form = fleet.api.read_deployment_by_name("tune-model/on-demand").parameter_openapi_schema
+    assert all(field["description"] for field in form["properties"].values())
+    assert "fp16" in form["properties"]["precision"]["enum"]
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("how", ["cancelled", "killed"])
+def test_children_stop_with_their_parent(fleet, how, tmp_path):
+    channels = {"cancelled": 48, "killed": 56}[how]
+    for number in (0, 1):
+        save_model(tmp_path / f"{number}.onnx", channels + number)
+    (tmp_path / "nightly.yaml").write_text(f"defaults: {LONG}\nmodels: [0.onnx, 1.onnx]")
+    run = fleet.api.trigger("nightly/nightly", file=str(tmp_path / "nightly.yaml"))
+    fleet.tuning_shards(run, 2)
+    if how == "cancelled":
+        fleet.api.set_flow_run_state(run.id, Cancelling())
+    else:
+        pid = int(fleet.api.read_flow_run(run.id).infrastructure_pid)
+        next(each for each in fleet.workers[0].family("run_process") if each.pid == pid).kill()
+    assert fleet.api.ended(run).state.name == {"cancelled": "Cancelled", "killed": "Crashed"}[how]
+    children = fleet.api.descendants(run)
+    assert len(children) == 6  # two models, each with two shards, running or queued
+    assert {fleet.api.ended(child).state.name for child in children} == {"Cancelled"}
+    wait_for(lambda: not any(each.family("run_process") for each in fleet.workers), "runs to end")
+
+
+@pytest.mark.extended
+def test_a_shard_whose_host_dies_goes_on_elsewhere(fleet, tmp_path):
+    with fleet.worker("doomed", "spare") as doomed:
+        doomed.ready()
+        run = fleet.api.trigger(
+            "tune-model/on-demand",
+            model=str(save_model(tmp_path / "net.onnx", channels=64)),
+            pool_tags=["SPARE"],
+            trials=500,
+            time_budget="40s",
+            out=str(tmp_path / "out"),
+        )
+        fleet.tuning_shards(run, 2)
+    with open_store() as store:
+        trials_at_death = store.count_trials()
+        fleet.api.completed(run)
+        assert store.count_trials() > trials_at_death
+    shards = sorted(fleet.api.descendants(run, "tune-shard"), key=lambda shard: shard.created)
+    assert sorted((shard.work_pool_name, shard.state.name) for shard in shards) == [
+        ("doomed", "Crashed"),
+        ("second", "Completed"),
+        ("second", "Completed"),
+    ]
+    lost = next(shard for shard in shards if shard.work_pool_name == "doomed")
+    assert sorted(shards[-1].parameters["order"]["shard"]) == sorted(
+        lost.parameters["order"]["shard"]
+    )
+    report = read_report(tmp_path / "out")
+    assert report.bundle
+    assert any("its worker stopped answering" in note for note in report.notes)
+
+
+@pytest.mark.extended
+def test_failures_are_each_models_own(fleet, tmp_path):
+    save_model(tmp_path / "net.onnx")
+    (tmp_path / "nightly.yaml").write_text(
+        "bundles: kept\n"
+        "models_at_once: 4\n"
+        "defaults: {model: net.onnx, trials: 1, pool_tags: second}\n"
+        "models:\n"
+        "- {name: typo, precision: fp64}\n"
+        "- {name: gone, model: missing.onnx}\n"
+        "- {name: homeless, pool_tags: h100}\n"
+        "- {name: astray, pool_tags: stranger}\n"
+        "- {name: strict, tolerance: 1e-12}\n"
+        "- {name: demanding, least_speedup: 1000}\n"
+    )
+    with fleet.worker("stranger", GPUTUNE_HOME=tmp_path / "another") as stranger:
+        stranger.ready()
+        run = fleet.api.trigger("nightly/nightly", file=str(tmp_path / "nightly.yaml"))
+        assert fleet.api.ended(run).state.is_failed()
+        stranger.process.kill()
+        wait_for(lambda: not stranger.family(), "its worker to follow it", 60)
+    with temporary_settings({PREFECT_API_URL: str(fleet.api.api_url)}):
+        fleet.api.delete_work_pool("stranger")
+    (summary,) = fleet.api.artifacts(run)
+    rows = {row.split()[1]: row.replace("\\", "") for row in summary.data.split("\n") if "|" in row}
+    assert "entry 1 (typo): precision" in rows["typo"]
+    assert "missing.onnx does not exist" in rows["gone"]
+    assert "(pool tags h100)" in rows["homeless"]
+    assert "run `gputune worker`" in rows["homeless"]
+    assert "Set GPUTUNE_DATABASE_URL" in rows["astray"]
+    assert "Incorrect" in rows["strict"]
+    assert "is under the least, 1000x" in rows["demanding"]
+    assert not list(tmp_path.glob("kept/*/*/latest*"))
+    assert not list(tmp_path.glob("kept/strict/**/*.gputune"))
+    wait_for(lambda: fleet.api.events("gputune.model.incorrect"), "the event")
+    wait_for(lambda: len(fleet.api.events("gputune.model.failed")) >= 4, "the events")
+
+
+@pytest.mark.extended
+def test_the_deadline_ends_the_night(fleet, tmp_path):
+    save_model(tmp_path / "net.onnx")
+    (tmp_path / "nightly.yaml").write_text(
+        "deadline: 4s\nmodels_at_once: 1\nmodels: [net.onnx, {model: net.onnx, name: late}]"
+    )
+    run = fleet.api.ended(fleet.api.trigger("nightly/nightly", file=str(tmp_path / "nightly.yaml")))
+    assert "late: The night's deadline passed before its turn" in run.state.message
+    for shard in fleet.api.descendants(run, "tune-shard"):
+        assert shard.parameters["order"]["tuning"]["time_budget"] <= 1
+        fleet.api.ended(shard)
+
+
+@pytest.mark.extended
+def test_a_local_run_uses_the_configured_server(fleet, tmp_path):
+    model = save_model(tmp_path / "local.onnx")
+    with Command(tmp_path, "tune", model, "--target", "cpu", "--trials", 1) as tune:
+        assert tune.finish() == 0
+    (run,) = (each for each in fleet.api.read_flow_runs() if each.name == "local")
+    assert run.state.is_completed()
+    assert len(fleet.api.artifacts(run)) == 1

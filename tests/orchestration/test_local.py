@@ -1,0 +1,69 @@
+"""`gputune tune` with no Prefect server set up."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from gputune_flow.records.store import Store
+from gputune_flow.report import read_report
+from tests.orchestration.harness import Command, save_model
+
+
+@pytest.fixture
+def tune(tmp_path):
+    def start(*arguments, channels=8, **environment):
+        return Command(
+            tmp_path,
+            *("tune", save_model(tmp_path / "net.onnx", channels), "--target", "cpu"),
+            *("--out", "out", *arguments),
+            GPUTUNE_HOME=tmp_path / "gputune",
+            PREFECT_HOME=tmp_path / "prefect",
+            **environment,
+        )
+
+    return start
+
+
+def recorded(tmp_path, query):
+    with closing(sqlite3.connect(tmp_path / "prefect/prefect.db")) as database:
+        return set(database.execute(query))
+
+
+def has_trials(tmp_path):
+    path = tmp_path / "gputune/records.db"
+    if not path.exists():
+        return False
+    with Store(f"sqlite:///{path}") as store:
+        return store.count_trials() > 0
+
+
+def test_a_quiet_run_is_recorded_in_prefect_and_leaves_nothing_running(tune, tmp_path):
+    (tmp_path / "uvicorn.py").write_text("raise SystemExit('a file of the user was imported')")
+    with tune("--trials", 2, "--quiet") as command:
+        assert (command.finish(), command.output) == (0, "")
+    assert read_report(tmp_path / "out").tuning.new_trials > 0
+    flows = "SELECT flow.name, state_type FROM flow_run JOIN flow ON flow.id = flow_id"
+    assert recorded(tmp_path, flows) == {
+        (name, "COMPLETED") for name in ("tune-model", "tune-shard", "build-model")
+    }
+    stages = ("load and extract", "building", "verifying", "benchmarking", "publish")
+    tasks = recorded(tmp_path, "SELECT name, state_type FROM task_run")
+    assert tasks >= {(name, "COMPLETED") for name in stages}
+    ((key, page),) = recorded(tmp_path, "SELECT key, data FROM artifact WHERE type = 'markdown'")
+    assert key.startswith("net-1x3x16x16-fp32-")
+    assert "data:image/" in page
+
+
+@pytest.mark.parametrize("how", ["ctrl-c", pytest.param("kill", marks=pytest.mark.extended)])
+def test_a_stopped_run_leaves_no_process(tune, tmp_path, how):
+    with tune("--trials", 500, "--time-budget", "10m", channels=64) as command:
+        command.wait_until(lambda: has_trials(tmp_path), "the first trial")
+        assert command.family("server_process")
+        if how == "ctrl-c":
+            assert command.interrupt() == 130
+            assert recorded(tmp_path, "SELECT state_type FROM flow_run") == {("CRASHED",)}
+        else:
+            command.process.kill()
+            assert command.finish() == -9
+    assert not (tmp_path / "out/model.gputune").exists()

@@ -1,0 +1,31 @@
+"""`gputune up` on one machine, from a folder that is no checkout."""
+
+import re
+
+import pytest
+
+from gputune_flow.report import read_report
+from tests.orchestration.harness import ROOT, Api, Command
+
+
+@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_an_on_demand_run_ends_with_its_report(target, tmp_path):
+    homes = {"GPUTUNE_HOME": tmp_path / "gputune", "PREFECT_HOME": tmp_path / "prefect"}
+    with Command(tmp_path, "up", "--port", 0, "--target", target, **homes) as up:
+        url = re.search(r"Ready at (http://127\.0\.0\.1:\d+)", up.ready().output)[1]
+        with Api(f"{url}/api") as api:
+            assert api.read_deployment_by_name("nightly/nightly").schedules == []
+            model = str(ROOT / "models/tiny_cnn.onnx")
+            run = api.trigger("tune-model/on-demand", model=model, time_budget="5s", out="out")
+            (artifact,) = api.artifacts(api.completed(run))
+            subflows = api.descendants(run)
+        assert up.interrupt() == 0
+
+    report = read_report(tmp_path / "out")
+    assert report.device.target == target
+    assert report.verdict in ("faster", "same", "slower")
+    assert len(subflows) >= 2
+    assert {each.work_pool_name for each in subflows} == {"gputune-gpu"}
+    assert artifact.key.startswith(f"tiny-cnn-1x3x32x32-{report.precision}-")
+    assert "the speed of ONNX Runtime's best set-up" in artifact.data
+    assert "**Held**: this run was not asked to promote" in artifact.data
