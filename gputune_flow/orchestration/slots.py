@@ -6,7 +6,6 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from gputune_flow.measure.compile_pool import usable_cores
 from gputune_flow.targets.cpu import processor
 from gputune_flow.targets.cuda.architecture import OLDEST_SUPPORTED, capability
 from gputune_flow.targets.cuda.inventory import list_gpus
@@ -38,7 +37,7 @@ def local_slots(target: TargetName, indices: Sequence[int] = ()) -> list[Slot]:
             target="cpu",
             kind=f"{cpu.name}, {cpu.units} threads",
             architecture=cpu.architecture,
-            compile_workers=usable_cores(),
+            compile_workers=processor.usable_threads(),
         )
         return [slot]
     present = list_gpus()
@@ -53,7 +52,7 @@ def local_slots(target: TargetName, indices: Sequence[int] = ()) -> list[Slot]:
             architecture=gpu.architecture,
             index=gpu.index,
             uuid=gpu.uuid,
-            compile_workers=max(1, usable_cores() // len(gpus)),
+            compile_workers=max(1, processor.usable_threads() // len(gpus)),
         )
         for gpu in gpus
     ]
