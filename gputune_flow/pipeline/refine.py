@@ -156,12 +156,11 @@ def _without_unworkable_tasks(extracted: Extracted, device: DeviceInfo) -> Extra
         for program, nodes in zip(extracted.programs, refused, strict=True):
             for step in program.steps:
                 if isinstance(step, KernelStep) and step.workload.key in unworkable:
-                    failure = f"{step.workload.describe()}: {unworkable[step.workload.key]}"
-                    nodes |= dict.fromkeys(step.nodes, f"no kernel worked for {failure}")
+                    nodes |= dict.fromkeys(step.nodes, unworkable[step.workload.key])
         if sum(map(len, refused)) == count:
             raise GputuneError(
-                f"No kernel works on {device.name} for {failure}. ONNX Runtime cannot take over "
-                "that step. Run `gputune doctor`, then tune again with --retune."
+                f"ONNX Runtime cannot take over a step, and {next(iter(unworkable.values()))}. "
+                "Run `gputune doctor`, then tune again with --retune."
             )
         programs = tuple(
             lower(variant.model, extracted.target, extracted.precision, nodes)

@@ -1,7 +1,7 @@
 """The last pass: the whole model judges between configs that were close when timed alone."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -13,7 +13,6 @@ from gputune_flow.workloads import Config
 
 # How a launch overlaps the one before it. Only a chain of different kernels shows its effect.
 OVERLAP = "overlap"
-OVERLAP_VALUES = (0, 1, 2)
 RUNNERS_UP = 3
 MOST_SLOWDOWN = 1.3  # a config that is slower than this alone does not win in the model
 CLOSING_SHARE = 0.1  # of the time, kept for timing the result beside the start
@@ -52,7 +51,8 @@ def last_pass(
     search = _Search(model, resumed, deadline - CLOSING_SHARE * (deadline - time.monotonic()))
     with suppress(TimeoutError):
         search.try_overlap_everywhere()
-        search.try_each_task(rankings)
+        search.try_runners_up(rankings)
+        search.try_overlap_on_each(rankings)
     if search.configs == start:
         seconds = search.last_outcome.holder_seconds if search.last_outcome else None
         return PassResult(dict(start), search.trials, seconds, seconds)
@@ -78,23 +78,28 @@ class _Search:
     def try_overlap_everywhere(self) -> None:
         changes = [
             {key: _with_overlap(self.configs[key], value) for key in self._model.workloads}
-            for value in OVERLAP_VALUES
+            for value in self._model.overlaps
         ]
         self._start_compiling(changes)
         for change in changes:
             self._try(change)
 
-    def try_each_task(self, rankings: Mapping[str, Ranking]) -> None:
+    def try_runners_up(self, rankings: Mapping[str, Ranking]) -> None:
         rivals = {key: _runners_up(self.configs[key], ranked) for key, ranked in rankings.items()}
         self._start_compiling([{key: each} for key in rivals for each in rivals[key]])
         for key in rivals:
             for rival in rivals[key]:
                 self._try({key: rival})
-            overlaps = [{key: _with_overlap(self.configs[key], value)} for value in OVERLAP_VALUES]
-            overlaps = [change for change in overlaps if change[key] != self.configs[key]]
-            self._start_compiling(overlaps)
-            for change in overlaps:
+            self._start_compiling(self._other_overlaps(key))
+
+    def try_overlap_on_each(self, keys: Iterable[str]) -> None:
+        for key in keys:
+            for change in self._other_overlaps(key):
                 self._try(change)
+
+    def _other_overlaps(self, key: str) -> list[Configs]:
+        configs = (_with_overlap(self.configs[key], value) for value in self._model.overlaps)
+        return [{key: config} for config in configs if config != self.configs[key]]
 
     def _start_compiling(self, changes: Sequence[Configs]) -> None:
         for change in changes:
@@ -136,7 +141,7 @@ class _Search:
 
 def _runners_up(current: Config, ranked: Ranking) -> list[Config]:
     """The fastest few others, each with the overlap that the task has now."""
-    overlap = current.knobs.get(OVERLAP, OVERLAP_VALUES[0])
+    overlap = current.knobs.get(OVERLAP, 0)
     close = (config for config, seconds in ranked if seconds <= ranked[0][1] * MOST_SLOWDOWN)
     distinct = dict.fromkeys(_with_overlap(config, overlap) for config in close)
     return [config for config in distinct if config != current][:RUNNERS_UP]

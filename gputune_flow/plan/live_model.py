@@ -13,6 +13,7 @@ from gputune_flow.runtime.bound_plan import BoundPlan
 from gputune_flow.runtime.manifest import KernelRun, Plan, Step
 from gputune_flow.runtime.resident import Resident, aligned
 from gputune_flow.runtime.workspace import Workspace
+from gputune_flow.targets.cuda.occupancy import overlaps
 from gputune_flow.targets.device import Replay, open_device
 from gputune_flow.workloads import Config, DeviceSpec, Precision
 
@@ -42,6 +43,7 @@ class LiveModel:
         self._spec = spec
         self._precision = precision
         self._device = open_device(spec)
+        self.overlaps = overlaps(self._device.info) if spec.target == "cuda" else ()
         self._stream = self._device.new_stream()
         self._resident = Resident(self._device, library.blobs)
         self._planner = Planner(program, library)

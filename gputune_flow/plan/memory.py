@@ -122,7 +122,7 @@ def _in_arena(program: Program, buffers: Iterable[int]) -> list[int]:
 def _named_predecessors(steps: Sequence[Step]) -> list[list[int]]:
     """For each step, the segments that hand it a tensor by name."""
     makers: dict[str, int] = {}
-    found = []
+    found: list[list[int]] = []
     for index, step in enumerate(steps):
         if isinstance(step, KernelStep):
             found.append([])

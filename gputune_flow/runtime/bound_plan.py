@@ -101,7 +101,7 @@ class BoundPlan:
             return fetch(*memory_of(value, tensor))
         if not (on_device and tensor.is_numeric):
             return value.copy() if value is not None else None
-        array = workspace.device.arrays.empty(value.shape, value.dtype)
+        array = workspace.new_array(value.shape, value.dtype)
         if value.size:
             workspace.stream.upload(array.data.ptr, value)
         return array

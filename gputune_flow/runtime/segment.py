@@ -35,14 +35,14 @@ class Segment:
 
     def __init__(self, step: SegmentRun, blobs: Blobs, workspace: Workspace) -> None:
         self._session, self._may_capture = _open_session(step, blobs, workspace)
+        self._fixed_binding: Any = None
+        self._workspace = workspace  # set after the two above, so that its stream outlives them
         self.captured = False
         self._step = step
-        self._workspace = workspace
         self._place = (workspace.spec.target, workspace.spec.index)
         self._numeric = all(tensor.is_numeric for tensor in (*step.inputs, *step.outputs))
         self._waiting = run_options(own_graph=False)
         self._queueing = run_options(own_graph=False, synchronize=False)
-        self._fixed_binding: Any = None
 
     def run(self, values: Values) -> None:
         # Binding copies an input at once if a node on the CPU reads it, so it must be ready.

@@ -33,7 +33,13 @@ class Workspace:
 
     def to_device(self, address: int, shape: Any, dtype: Any) -> Any:
         """A new GPU array, which is ready once the stream has been synchronised."""
-        array = self.device.arrays.empty(shape, dtype)
+        array = self.new_array(shape, dtype)
         if size := array.nbytes:
             self.stream.copy(array.data.ptr, address, size)
+        return array
+
+    def new_array(self, shape: Any, dtype: Any) -> Any:
+        array = self.device.arrays.empty(shape, dtype)
+        # CuPy may hand out memory that another thread has freed, with work on it still queued.
+        self.stream.wait_for_arrays()
         return array

@@ -1,7 +1,4 @@
-"""Real kernels in a real chain, with extra knobs that make some of them slow or wrong."""
-
 import time
-from dataclasses import replace
 
 import pytest
 
@@ -10,31 +7,13 @@ from gputune_flow.plan import kernels
 from gputune_flow.plan.last_pass import last_pass
 from gputune_flow.plan.live_model import LiveModel
 from gputune_flow.runtime.blobs import MemoryBlobs
-from gputune_flow.targets.catalog import default_config, make_kernel
+from gputune_flow.targets.catalog import default_config
 from gputune_flow.targets.device import open_device
-from gputune_flow.workloads import Config, DeviceSpec, Launch
+from gputune_flow.workloads import Config, DeviceSpec
+from tests.plan.handicaps import handicapped_kernel
 from tests.runtime.building import LAYER_WEIGHTS, LAYERS, extract_from, layers_feed, save_model
 
 SPEC = DeviceSpec("cpu")
-EXTRAS = """
-void dawdle(Pointers pointers, int64 item) {{ for (volatile int n = 0; n < 400000; n = n + 1) {{}} }}
-void spoil(Pointers pointers, int64 item) {{ ((float*)pointers[{output}])[0] = 1e6f; }}
-"""
-
-
-def handicapped_kernel(workload, device, config):
-    """It dawdles if `slow`, and if `overlap` is anything but 1."""
-    knobs = config.knobs
-    slow, wrong, broken = (knobs.pop(name, 0) for name in ("slow", "wrong", "broken"))
-    slow += knobs.pop("overlap", 1) != 1
-    scratch = knobs.pop("scratch", 0)
-    kernel = make_kernel(workload, device, Config.of(config.template, knobs))
-    return replace(
-        kernel,
-        source=kernel.source + EXTRAS.format(output=len(workload.inputs)) + "not C" * broken,
-        launches=(*kernel.launches, *[Launch("dawdle")] * slow, *[Launch("spoil")] * wrong),
-        scratch_bytes=kernel.scratch_bytes + scratch,
-    )
 
 
 @pytest.fixture
@@ -54,6 +33,7 @@ def run_pass(tmp_path, monkeypatch):
         with CompilePool("cpu", device.architecture) as pool:
             library = kernels.KernelLibrary(device, pool, MemoryBlobs())
             model = LiveModel(extracted.programs[0], library, start, SPEC, "fp32", layers_feed(1))
+            model.overlaps = (0, 1, 2)
             result = last_pass(model, start, start, rankings, time.monotonic() + seconds)
         chosen = [
             dict(set(result.configs[key].settings) - set(config.settings))

@@ -1,12 +1,15 @@
+import shutil
+
 import pytest
 
 from gputune_flow.errors import GputuneError
 from gputune_flow.runtime.ort_sessions import SessionError, SessionSettings, make_session
 
 
+@pytest.mark.skipif(bool(shutil.which("nvidia-smi")), reason="needs a machine with no GPU")
 def test_cuda_is_never_quietly_replaced_by_the_cpu(layers_model):
     with pytest.raises(GputuneError, match=r"(?i)cuda"):
-        make_session(layers_model, SessionSettings("cuda", device_index=1000))
+        make_session(layers_model, SessionSettings("cuda"))
 
 
 def test_a_refused_model_is_a_session_error():

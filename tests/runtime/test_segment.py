@@ -22,6 +22,7 @@ MIDDLES = {
     "3-D conv": ("middle = Conv(before, filters)", True),
     "no CUDA kernel": ("signs = Asinh(before)\n middle = Hardmax(signs)", False),
     "an input read on the host": ("at = Squeeze(k)\n middle = CumSum(before, at)", False),
+    "a host input from the caller": ("middle = Trilu(before, k)", False),
     "a shape from data": ("middle, where = TopK(before, k)", False),
     "control flow": (
         """one = Constant<value = int64[1] {1}>()

@@ -1,0 +1,129 @@
+from dataclasses import replace
+
+import pytest
+
+from gputune_flow.errors import GputuneError
+from gputune_flow.measure.compile_cache import compiler_version
+from gputune_flow.pipeline.build import assemble
+from gputune_flow.pipeline.options import TuningOptions
+from gputune_flow.pipeline.refine import refine
+from gputune_flow.plan import kernels
+from gputune_flow.records.entries import Trial
+from gputune_flow.records.store import open_store
+from gputune_flow.runtime.engine import Engine
+from gputune_flow.runtime.model import Model
+from gputune_flow.targets.catalog import default_config, source_hash
+from gputune_flow.targets.device import open_device
+from gputune_flow.workloads import Config, DeviceSpec
+from tests.plan.handicaps import handicapped_kernel
+from tests.runtime.building import (
+    LAYER_WEIGHTS,
+    LAYERS,
+    assert_same,
+    extract_from,
+    layers_feed,
+    normal,
+    save_model,
+    truth,
+)
+
+SPEC = DeviceSpec("cpu")
+OPTIONS = TuningOptions()
+
+
+@pytest.fixture(autouse=True)
+def empty_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("GPUTUNE_DATABASE_URL", f"sqlite:///{tmp_path / 'records.db'}")
+
+
+@pytest.fixture
+def source(tmp_path):
+    return save_model(tmp_path / "m.onnx", LAYERS, LAYER_WEIGHTS)
+
+
+def record(task, extra_knobs=(), **result):
+    """Store a trial of the task's default config, and return that config."""
+    device = open_device(SPEC).info
+    default = default_config(task.workload, device)
+    config = Config.of(default.template, default.knobs | dict(extra_knobs))
+    trial = Trial(
+        workload=task.workload.key,
+        device=device.key,
+        config=config,
+        source_hash=source_hash("cpu", config.template),
+        compiler=compiler_version("cpu"),
+        **result,
+    )
+    with open_store() as store:
+        store.add([device, task.workload, trial])
+    return config
+
+
+def outputs_of(refined, feed, spec=SPEC):
+    return Model(Engine(assemble(refined.extracted, spec, refined.configs), spec)).run(None, feed)
+
+
+def test_choices_in_the_whole_model_are_made_once_and_reused(source, tmp_path, monkeypatch):
+    monkeypatch.setattr(kernels, "make_kernel", handicapped_kernel)
+    extracted = extract_from(source)
+    first, second = extracted.tasks
+    key = first.workload.key
+    best_alone = record(first, {"slow": 1}, seconds=1.0e-6)
+    best_in_model = record(first, seconds=1.1e-6)
+    record(second, seconds=1e-6)
+    assert refine(extracted, SPEC, None, 0).configs[key] == best_alone
+
+    refined = refine(extracted, SPEC, OPTIONS, 60)
+    assert (refined.configs[key], refined.new_trials, refined.changes) == (best_in_model, 1, 1)
+    assert refined.after_ms < refined.before_ms
+    assert_same(outputs_of(refined, layers_feed(1)), truth(source, layers_feed(1)))
+
+    renamed = LAYERS.replace("hidden", "other")
+    retrained = extract_from(save_model(tmp_path / "new.onnx", renamed, LAYER_WEIGHTS, seed=5))
+    for options in (OPTIONS, None):
+        again = refine(retrained, SPEC, options, 60)
+        assert (again.configs, again.new_trials) == (refined.configs, 0)
+        assert again.after_ms == refined.after_ms
+    for options in (TuningOptions(retune=True), TuningOptions(keep_searching=True)):
+        again = refine(extracted, SPEC, options, 60)
+        assert (again.configs, again.new_trials) == (refined.configs, 1)
+
+    newer = record(first, {"scratch": 64}, seconds=0.5e-6)
+    assert refine(extracted, SPEC, None, 0).configs[key] == newer
+
+
+def test_a_task_with_no_working_candidate_falls_back(source):
+    extracted = extract_from(source)
+    record(extracted.tasks[1], status="fault", reason="segmentation fault")
+    refined = refine(extracted, SPEC, OPTIONS, 0)
+    (node,) = refined.extracted.programs[0].fallback_nodes
+    assert node.op_type == "MatMul"
+    assert "segmentation fault" in node.reason
+    assert list(refined.configs) == [extracted.tasks[0].workload.key]
+    assert_same(outputs_of(refined, layers_feed(1)), truth(source, layers_feed(1)))
+
+
+def test_a_failing_step_that_stands_for_no_node_is_an_error(source):
+    extracted = extract_from(source)
+    record(extracted.tasks[1], status="timeout")
+    (program,) = extracted.programs
+    nameless = replace(program, steps=tuple(replace(step, nodes=()) for step in program.steps))
+    with pytest.raises(GputuneError, match=r"cannot take over.*timeout"):
+        refine(replace(extracted, programs=(nameless,)), SPEC, None, 0)
+
+
+@pytest.mark.gpu
+def test_overlaps_are_tried_in_a_real_graph_around_a_segment(tmp_path):
+    text = """chain (float[64, 64] x) => (float[64, 64] y) {
+        product = MatMul(x, w)
+        weights = Softmax(product)
+        mixed = MatMul(weights, w)
+        bent = Atan(mixed)
+        y = MatMul(bent, w)
+    }"""
+    source = save_model(tmp_path / "m.onnx", text, {"w": (64, 64)})
+    spec = DeviceSpec("cuda")
+    refined = refine(extract_from(source, "cuda"), spec, OPTIONS, 20)
+    assert refined.new_trials > 0 or open_device(spec).info.architecture < "sm_90"
+    feed = {"x": normal(64, 64)}
+    assert_same(outputs_of(refined, feed, spec), truth(source, feed))
