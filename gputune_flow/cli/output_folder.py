@@ -2,15 +2,20 @@
 
 import os
 import re
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from gputune_flow.errors import BadInputError
 
 _LONGEST_NAME = 60
+_GENERIC_NAME = re.compile(r"model|onnx|main|resolve|[0-9]+", re.IGNORECASE)
 
 
-def default_folder(model_name: str, target: str, precision: str) -> Path:
-    name = re.sub(r"[^\w.]+", "-", model_name)[:_LONGEST_NAME].strip("-.") or "model"
+def default_folder(location: str, target: str, precision: str) -> Path:
+    """Named after the file or, for the many that are called model.onnx, after its folder."""
+    path = PurePosixPath(location.removeprefix("sample:"))
+    names = (path.stem, *reversed(path.parent.parts))
+    telling = next((each for each in names if not _GENERIC_NAME.fullmatch(each)), "")
+    name = re.sub(r"[^\w.]+", "-", telling)[:_LONGEST_NAME].strip("-.") or "model"
     return Path("gputune-out", f"{name}-{target}-{precision}")
 
 

@@ -111,7 +111,8 @@ def _prepare(
     check_machine(choose_target(asked.target)[0], gpus, share)
     extracted = extract(asked)
     source = extracted.source
-    out = writable_folder(out or default_folder(source.name, extracted.target, extracted.precision))
+    default = default_folder(source.location, extracted.target, extracted.precision)
+    out = writable_folder(out or default)
     check_runs(source, asked.inputs)
     with open_store():  # last, because it makes the store
         pass

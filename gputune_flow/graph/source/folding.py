@@ -12,6 +12,7 @@ import onnx_ir as ir
 from gputune_flow.graph.source import limits
 from gputune_flow.graph.source.inference import ShapeInference
 from gputune_flow.graph.source.ort import NodeRunner, OrtError
+from gputune_flow.graph.source.value_types import is_plain_tensor
 from gputune_flow.graph.source.weights import make_initializer
 
 _RANDOM_OPS = {
@@ -41,8 +42,6 @@ def fold_constants(model: ir.Model) -> None:
         tensors = _known_without_running(node)
         if tensors is None:
             inference.annotate(node)
-            for value in node.outputs:
-                limits.check_size(value)
             tensors = _computed(node, runner)
         if tensors is not None:
             _replace(graph, node, tensors)
@@ -56,6 +55,8 @@ def _known_without_running(node: ir.Node) -> list[ir.TensorProtocol] | None:
     if node.domain:
         return None
     if node.op_type == "Constant":
+        if "value" in node.attributes:
+            return [node.attributes["value"].value]
         tensor = ir.convenience.get_const_tensor(node.outputs[0])
         return None if tensor is None else [tensor]
     source = node.inputs[0] if node.inputs else None
@@ -79,20 +80,13 @@ def _computed(node: ir.Node, runner: NodeRunner) -> list[ir.TensorProtocol] | No
         return None
     growth = sum(map(limits.bytes_of, node.outputs)) - sum(map(limits.bytes_of, inputs))
     outputs = [value for value in node.outputs if value.name]
-    if growth > _LARGEST_GROWTH_BYTES or not all(map(_is_plain_tensor, inputs + outputs)):
+    if growth > _LARGEST_GROWTH_BYTES or not all(map(is_plain_tensor, inputs + outputs)):
         return None
     try:
         results = runner.run(node, [tensor.numpy() for tensor in constants])
     except OrtError:
         return None  # if it ever runs, it fails there, as it does in the original
     return [ir.Tensor(result) for result in results]
-
-
-def _is_plain_tensor(value: ir.Value) -> bool:
-    """Whether NumPy itself has its type, so that it passes to and from ONNX Runtime."""
-    if not isinstance(value.type, ir.TensorType) or value.dtype == ir.DataType.STRING:
-        return False
-    return value.type.dtype.numpy().isbuiltin == 1
 
 
 def _replace(graph: ir.Graph, node: ir.Node, tensors: list[ir.TensorProtocol]) -> None:

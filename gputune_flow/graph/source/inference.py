@@ -9,10 +9,15 @@ import onnx_ir as ir
 from onnx import helper
 
 from gputune_flow.errors import BadInputError
-from gputune_flow.graph.source.limits import static_shape
+from gputune_flow.graph.source.limits import check_size, static_shape
 from gputune_flow.graph.source.ort import NodeRunner, OrtError, anonymous_node
+from gputune_flow.graph.source.value_types import is_plain_tensor, set_type, type_of
 
-_LARGEST_SHAPE_OPERAND = 1024  # elements; larger constants are weights, and decide no shape
+Types = dict[str, onnx.TypeProto]
+Constants = dict[str, onnx.TensorProto]
+
+_LARGEST_SHAPE_OPERAND = 1024  # elements
+_SIZED_BY_FLOATS = {"OneHot", "Range", "Resize", "Upsample"}
 _ROUNDING_OPS = {"AveragePool", "ConvTranspose", "LpPool", "MaxPool"}
 _INFERENCE_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 
@@ -21,48 +26,53 @@ class ShapeInference:
     def __init__(self, model: ir.Model, runner: NodeRunner) -> None:
         self._model = model
         self._runner = runner
+        self._answers: dict[tuple[bytes, ...], list[onnx.TypeProto]] = {}  # layers repeat
 
     def annotate(self, node: ir.Node) -> None:
         """Shapes that the file declares are replaced: exporters leave stale ones."""
-        outputs = [value for value in node.outputs if value.name]
-        for value, inferred in zip(outputs, self._output_types(node), strict=True):
-            value.type = ir.serde.deserialize_type_proto_for_type(inferred) or value.type
-            shape = ir.serde.deserialize_type_proto_for_shape(inferred)
-            if shape is not None:
-                shape = ir.Shape([x if isinstance(x, int) and x >= 0 else None for x in shape])
-            value.shape = shape
+        _assign(node, self._output_types(node))
 
     def _output_types(self, node: ir.Node) -> list[onnx.TypeProto]:
         proto = anonymous_node(node)
-        unknown = [onnx.TypeProto() for name in proto.output if name]
-        values = {
-            name: value for name, value in zip(proto.input, node.inputs, strict=True) if value
+        values = {name: x for name, x in zip(proto.input, node.inputs, strict=True) if x}
+        values |= {str(value.name): value for value in _captured_values(node)}
+        types = {name: known for name, value in values.items() if (known := type_of(value))}
+        if len(types) < len(values):
+            return [onnx.TypeProto() for name in proto.output if name]
+        constants = {
+            name: _small_constant(name, value.const_value)
+            for name, value in values.items()
+            if value.const_value is not None and _may_decide_a_shape(node, value.const_value)
         }
-        can_run = all(static_shape(value) is not None for value in values.values())
-        captured = {str(value.name): value for value in _captured_values(node)}
-        if any(value.type is None for value in (values | captured).values()):
-            return unknown
-        can_run = can_run and not captured and _shapes_ignore_data(node)
-        if can_run and _is_inferred_wrongly(node):
-            return self._observed_types(node)
+        key = tuple(x.SerializeToString() for x in (proto, *types.values(), *constants.values()))
+        if key not in self._answers:
+            self._answers[key] = self._checked_types(node, proto, types, constants)
+        return self._answers[key]
+
+    def _checked_types(
+        self, node: ir.Node, proto: onnx.NodeProto, types: Types, constants: Constants
+    ) -> list[onnx.TypeProto]:
+        """ONNX's inference, but where that is in doubt ONNX Runtime has the last word."""
         try:
-            types = self._inferred_types(proto, values | captured)
+            inferred = self._inferred_types(proto, types, constants)
         except _INFERENCE_ERRORS:
-            # ONNX is stricter than ONNX Runtime, which has the last word.
-            return self._observed_types(node) if can_run else unknown
-        if can_run and (any(map(_is_open, types)) or _changes_size(node, types[0])):
+            inferred = [onnx.TypeProto() for name in proto.output if name]
+        if (
+            (
+                _is_inferred_wrongly(node)
+                or any(map(_is_open, inferred))
+                or _changes_size(node, inferred)
+            )
+            and all(is_plain_tensor(x) and static_shape(x) is not None for x in node.inputs if x)
+            and _shapes_ignore_data(node)
+        ):
+            _assign(node, inferred)  # refuses an absurd size before it is allocated
             return self._observed_types(node)
-        return types
+        return inferred
 
     def _inferred_types(
-        self, node: onnx.NodeProto, values: dict[str, ir.Value]
+        self, node: onnx.NodeProto, types: Types, constants: Constants
     ) -> list[onnx.TypeProto]:
-        types = {name: _type_proto(value) for name, value in values.items()}
-        constants = {}
-        for name, value in values.items():
-            if value.const_value is not None and value.const_value.size <= _LARGEST_SHAPE_OPERAND:
-                constants[name] = ir.serde.serialize_tensor(value.const_value)
-                constants[name].name = name
         version = self._model.opset_imports.get(node.domain, 1)
         if onnx.defs.has(node.op_type, version, node.domain):
             schema = onnx.defs.get_schema(node.op_type, version, node.domain)
@@ -91,6 +101,12 @@ class ShapeInference:
         ]
 
 
+def _assign(node: ir.Node, types: list[onnx.TypeProto]) -> None:
+    for value, proto in zip((x for x in node.outputs if x.name), types, strict=True):
+        set_type(value, proto)
+        check_size(value)
+
+
 def _is_inferred_wrongly(node: ir.Node) -> bool:
     """Whether ONNX's inference may differ from what ONNX Runtime does, mostly in rounding."""
     attributes = node.attributes
@@ -111,7 +127,7 @@ def _shapes_ignore_data(node: ir.Node) -> bool:
     if any(attribute.type == ir.AttributeType.GRAPH for attribute in node.attributes.values()):
         return False
     variable = [(i, x) for i, x in enumerate(node.inputs) if x and x.const_value is None]
-    if node.op_type in ("OneHot", "Range", "Resize", "Upsample"):  # floats that hold sizes
+    if node.op_type in _SIZED_BY_FLOATS:
         return all(i == 0 and node.op_type != "Range" for i, _ in variable)
     return all(value.dtype and value.dtype.is_floating_point() for _, value in variable)
 
@@ -123,11 +139,11 @@ def _is_open(result: onnx.TypeProto) -> bool:
     )
 
 
-def _changes_size(node: ir.Node, result: onnx.TypeProto) -> bool:
+def _changes_size(node: ir.Node, results: list[onnx.TypeProto]) -> bool:
     """ONNX's inference lets a Reshape do so."""
     if node.op_type != "Reshape" or node.inputs[0] is None:
         return False
-    sizes = [dimension.dim_value for dimension in result.tensor_type.shape.dim]
+    sizes = [dimension.dim_value for dimension in results[0].tensor_type.shape.dim]
     return math.prod(sizes) != math.prod(static_shape(node.inputs[0]) or ())
 
 
@@ -139,11 +155,16 @@ def _captured_values(node: ir.Node) -> Iterator[ir.Value]:
                 yield from (x for x in inner.inputs if x and x.graph is node.graph)
 
 
-def _type_proto(value: ir.Value) -> onnx.TypeProto:
-    assert value.type
-    proto = ir.serde.serialize_type(value.type)
-    if value.shape is not None:
-        ir.serde.serialize_shape_into(proto, value.shape)
+def _may_decide_a_shape(node: ir.Node, constant: ir.TensorProtocol) -> bool:
+    if node.op_type in ("Split", "SplitToSequence"):
+        return not constant.dtype.is_floating_point()
+    is_weight = constant.dtype.is_floating_point() and node.op_type not in _SIZED_BY_FLOATS
+    return not is_weight and constant.size <= _LARGEST_SHAPE_OPERAND
+
+
+def _small_constant(name: str, constant: ir.TensorProtocol) -> onnx.TensorProto:
+    proto = ir.serde.serialize_tensor(constant)
+    proto.name = name
     return proto
 
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from gputune_flow.errors import BadInputError
@@ -15,6 +16,7 @@ from gputune_flow.graph.source.fetch import fetch, public_location
 from gputune_flow.graph.source.model import SourceModel, Variant
 from gputune_flow.graph.source.ort import OrtError, PlainSession
 from gputune_flow.graph.source.shapes import spell
+from gputune_flow.graph.source.value_types import type_of
 
 Sample = dict[str, np.ndarray]
 
@@ -46,20 +48,24 @@ def random_inputs(variant: Variant, seed: int = 0) -> Sample:
     """Standard-normal floats; 0 and 1 for the rest, which are valid indices and masks."""
     random = np.random.default_rng(seed)
 
-    def draw(value: ir.Value, value_type: ir.TypeProtocol | None) -> Any:
-        if isinstance(value_type, ir.OptionalType):
-            return draw(value, value_type.elem_type)
-        if isinstance(value_type, ir.SequenceType):
-            return [draw(value, value_type.elem_type) for _ in range(2)]
-        assert value_type
-        dtype = value_type.dtype
-        shape = [size if isinstance(size, int) else 1 for size in value.shape or ()]
+    def draw(declared: onnx.TypeProto) -> Any:
+        if declared.HasField("optional_type"):
+            return draw(declared.optional_type.elem_type)
+        if declared.HasField("sequence_type"):
+            return [draw(declared.sequence_type.elem_type) for _ in range(2)]
+        if declared.HasField("map_type"):
+            key = "0" if declared.map_type.key_type == ir.DataType.STRING else 0
+            return {key: draw(declared.map_type.value_type).item()}
+        dtype = ir.DataType(declared.tensor_type.elem_type)
+        sizes = declared.tensor_type.shape.dim
+        shape = [size.dim_value if size.HasField("dim_value") else 1 for size in sizes]
         if dtype.is_floating_point():
             return np.asarray(random.standard_normal(shape, np.float32), dtype.numpy())
         bits = np.asarray(random.integers(0, 2, shape))
         return (bits.astype(str) if dtype == ir.DataType.STRING else bits).astype(dtype.numpy())
 
-    return {str(value.name): draw(value, value.type) for value in variant.model.graph.inputs}
+    inputs = variant.model.graph.inputs
+    return {str(value.name): draw(declared) for value in inputs if (declared := type_of(value))}
 
 
 def check_runs(source: SourceModel, files: Sequence[str]) -> None:

@@ -71,7 +71,10 @@ def _make_names_unique(graph: ir.Graph) -> None:
     _rename_repeats(list(dict.fromkeys(values)))
 
 
-def _rename_repeats(items: Sequence[ir.Node] | Sequence[ir.Value]) -> None:
+def _rename_repeats(items: Sequence[ir.Node | ir.Value]) -> None:
+    for item in items:
+        if isinstance(item.name, bytes):  # protobuf's form of text that is not UTF-8
+            item.name = item.name.decode(errors="backslashreplace")
     taken = {item.name for item in items}
     seen = set()
     for position, item in enumerate(items):

@@ -19,6 +19,7 @@ def check_structure(model: onnx.ModelProto) -> None:
     _check_opset(model)
     _check_size(model)
     _check_operators(model)
+    _check_interface(model.graph)
     _check_acyclic(model.graph)
 
 
@@ -73,6 +74,21 @@ def _check_operators(model: onnx.ModelProto) -> None:
                 f"The model uses {node.op_type!r}, {kind} that ONNX Runtime does not have. "
                 "Export it with standard operators."
             )
+        if (domain, node.op_type) == ("", "Constant") and not _holds_one_value(node):
+            raise BadInputError(f"The Constant node {node.name!r} is damaged: it has no value.")
+
+
+def _holds_one_value(constant: onnx.NodeProto) -> bool:
+    forms = onnx.defs.get_schema("Constant").attributes
+    return len(constant.attribute) == 1 and constant.attribute[0].name in forms
+
+
+def _check_interface(graph: onnx.GraphProto) -> None:
+    for value in (*graph.input, *graph.output):
+        symbols = (dimension.dim_param for dimension in value.type.tensor_type.shape.dim)
+        for name in (value.name, *symbols):
+            if not isinstance(name, str):  # protobuf hands over such text as bytes
+                raise BadInputError(f"The name {name!r} in the model is not valid UTF-8.")
 
 
 @cache

@@ -1,5 +1,7 @@
 """Hold a model's weights once, however many shapes it is built for."""
 
+import copy
+
 import numpy as np
 import onnx
 import onnx_ir as ir
@@ -8,6 +10,7 @@ from onnx import helper, numpy_helper
 from gputune_flow.graph.source import limits
 from gputune_flow.graph.source.external_data import ExternalData, external_tensors
 from gputune_flow.graph.source.parsing import all_nodes, subgraphs
+from gputune_flow.graph.source.value_types import holds_map, set_type
 
 
 class SplitModel:
@@ -26,8 +29,13 @@ class SplitModel:
         inputs = [each for each in graph.input if each.name not in self._weights]
         inputs += [helper.make_empty_tensor_value_info(name) for name in self._weights]
         for field in ("initializer", "input", "value_info"):
-            graph.ClearField(field)  # type: ignore[arg-type]
+            graph.ClearField(field)
         graph.input.extend(inputs)
+        self._maps = {}
+        for value in (*graph.input, *graph.output):
+            if holds_map(value.type):
+                self._maps[value.name] = copy.deepcopy(value.type)
+                value.ClearField("type")
         model.ir_version = max(model.ir_version, 4)  # before 4, every initializer is an input
         self._skeleton = model.SerializeToString()
 
@@ -38,12 +46,15 @@ class SplitModel:
         while graph.inputs and graph.inputs[-1].name in self._weights:
             value = graph.inputs.pop()
             make_initializer(graph, value, self._weights[str(value.name)])
+        for value in (*graph.inputs, *graph.outputs):
+            if value.name in self._maps:
+                set_type(value, self._maps[value.name])
         return model
 
 
 def make_initializer(graph: ir.Graph, value: ir.Value, tensor: ir.TensorProtocol) -> None:
     value.const_value = tensor
-    value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape)
+    value.type, value.shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
     graph.register_initializer(value)
 
 

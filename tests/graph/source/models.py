@@ -10,10 +10,11 @@ from gputune_flow.graph.source import load_source, random_inputs
 from gputune_flow.graph.source.ort import PlainSession
 
 CASES = Path(__file__).parents[2] / "cases"
+_ML = '"ai.onnx.ml": 3'
 
 
 def parse(text, opset=17, **weights):
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1, "local": 1]>'
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "com.microsoft": 1, "local": 1, {_ML}]>'
     model = onnx.parser.parse_model(header + text)
     model.graph.initializer.extend(
         onnx.numpy_helper.from_array(np.asarray(array), name) for name, array in weights.items()

@@ -132,12 +132,20 @@ def test_locations_with_no_model(location, cause):
         (17, "y = Add(x, y)", "cycle"),
         (17, "y = Frobnicate(x)", "'Frobnicate'"),
         (17, "n = Constant<value = int64[2] {99999999999, 2}>()  y = Expand(x, n)", "too large"),
+        (17, "s = Constant<value = float[2] {1e6, 1e6}>()  y = Resize(x, , s)", "too large"),
     ],
 )
 def test_models_that_cannot_run(tmp_path, opset, body, cause):
     path = save(tmp_path, parse(f"g (float[1, 2] x) => (float[?, 2] y) {{ {body} }}", opset))
     with pytest.raises(BadInputError, match=cause):
         load_source(path)
+
+
+def test_inner_names_in_another_encoding_become_text(tmp_path):
+    model = parse("g (float[2] x) => (float[2] y) { [cafe] cafe = Relu(x)  y = Neg(cafe) }")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString().replace(b"cafe", b"caf\xe9"))
+    node = load_and_compare(tmp_path / "model.onnx")[0]
+    assert node.name == node.outputs[0].name == r"caf\xe9"
 
 
 def test_the_node_limit(monkeypatch):

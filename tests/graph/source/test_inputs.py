@@ -3,6 +3,8 @@ import pytest
 
 from gputune_flow.errors import BadInputError
 from gputune_flow.graph.source import load_source, random_inputs, sample_inputs, user_inputs
+from gputune_flow.graph.source.ort import PlainSession
+from gputune_flow.graph.source.value_types import spell_type, type_of
 from tests.graph.source.models import CASES, save
 
 
@@ -38,6 +40,24 @@ def test_samples_may_be_joined_stacked_or_bare(source, tmp_path, leading, counts
             joined = np.concatenate([sample["x"] for sample in samples])
             np.testing.assert_array_equal(joined, x.reshape(-1, 3)[: len(joined)].astype("f4"))
             assert samples[0]["ids"].dtype == np.int64
+
+
+def test_maps_and_sequences_keep_their_types_and_get_values(tmp_path):
+    text = """g (map(string, float) counts, seq(float[2]) rows) => (seq(map(int64, float)) scores) {
+        vector = ai.onnx.ml.DictVectorizer<string_vocabulary = ["0", "1"]>(counts)
+        stacked = ConcatFromSequence<axis = 0, new_axis = 1>(rows)
+        sum = Add(vector, stacked)
+        scores = ai.onnx.ml.ZipMap<classlabels_int64s = [4, 5]>(sum)
+    }"""
+    source = load_source(save(tmp_path, text))
+    graph = source.variants[0].model.graph
+    assert [spell_type(type_of(value)) for value in (*graph.inputs, *graph.outputs)] == [
+        "map(string,tensor(float))",
+        "seq(tensor(float))",
+        "seq(map(int64,tensor(float)))",
+    ]
+    (scores,) = PlainSession(source.path).run(random_inputs(source.variants[0]))
+    assert [set(row) for row in scores] == [{4, 5}, {4, 5}]
 
 
 def test_a_model_with_one_input_takes_an_unnamed_array(tmp_path):
