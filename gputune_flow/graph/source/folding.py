@@ -15,7 +15,7 @@ from gputune_flow.graph.source.ort import NodeRunner, OrtError
 from gputune_flow.graph.source.value_types import is_plain_tensor
 from gputune_flow.graph.source.weights import make_initializer
 
-_RANDOM_OPS = {
+RANDOM_OPS = {
     "Bernoulli",
     "Dropout",
     "Multinomial",
@@ -76,7 +76,7 @@ def _known_without_running(node: ir.Node) -> list[ir.TensorProtocol] | None:
 def _computed(node: ir.Node, runner: NodeRunner) -> list[ir.TensorProtocol] | None:
     inputs = [value for value in node.inputs if value]
     constants = [value.const_value for value in inputs if value.const_value is not None]
-    if len(constants) < len(inputs) or node.domain or node.op_type in _RANDOM_OPS | _CONTROL_FLOW:
+    if len(constants) < len(inputs) or node.domain or node.op_type in RANDOM_OPS | _CONTROL_FLOW:
         return None
     growth = sum(map(limits.bytes_of, node.outputs)) - sum(map(limits.bytes_of, inputs))
     outputs = [value for value in node.outputs if value.name]
