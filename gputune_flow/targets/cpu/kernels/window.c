@@ -1,9 +1,8 @@
 // Pooling and depthwise convolution: each channel's window is folded on its own. A row is a pixel,
-// and a span is all its channels, which are taken a few registers at a time.
+// and a span is all its channels, or one block of them: as many as stay in registers.
 #include "kernel.h"
 #include "spans.h"
 
-#define BLOCK_VECTORS 6
 #define BLOCK (BLOCK_VECTORS * LANES)
 #define FOR_EACH_VECTOR(vector, count)                             \
     UNROLLED for (int vector = 0; vector < BLOCK_VECTORS; vector++) \
@@ -55,6 +54,7 @@ INLINE void compute_block(Pointers pointers, int64 row, int64 first, int64 count
 }
 
 INLINE void compute_span(Pointers pointers, int64 row, int64 first, int64 count) {
-    for (; first + BLOCK <= CHANNELS; first += BLOCK) compute_block(pointers, row, first, BLOCK);
-    if (CHANNELS % BLOCK) compute_block(pointers, row, first, CHANNELS % BLOCK);
+    const int64 end = first + count;
+    for (; first + BLOCK <= end; first += BLOCK) compute_block(pointers, row, first, BLOCK);
+    if (CHANNELS % BLOCK && first < end) compute_block(pointers, row, first, CHANNELS % BLOCK);
 }
