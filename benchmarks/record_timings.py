@@ -29,6 +29,7 @@ from gputune_flow.search.history import environment, load_histories
 from gputune_flow.search.ledger import Ledger
 from gputune_flow.search.similarity import cluster_tasks
 from gputune_flow.search.space import Space
+from gputune_flow.targets.catalog import default_config
 from gputune_flow.targets.cpu.processor import usable_threads
 from gputune_flow.workloads import DeviceInfo, DeviceSpec, Task, Workload
 
@@ -50,13 +51,15 @@ def write_tasks(arguments: argparse.Namespace) -> None:
 
 
 def random_jobs(tasks: Sequence[Task], device: DeviceInfo, count: int, seed: int) -> Iterator[Job]:
-    """Uniformly random configs, in turns for `count` products from different clusters."""
+    """The default, then uniformly random configs, for `count` products from different clusters."""
     generator = np.random.default_rng(seed)
     products = [task for task in tasks if task.workload.kind in ("conv", "matmul")]
     clusters = sorted(cluster_tasks(products), key=len, reverse=True)
     in_turns = (task for rank in itertools.zip_longest(*clusters) for task in rank if task)
     legal = (Space.legal(task.workload, device) for task in in_turns)
     spaces = list(itertools.islice((space for space in legal if space.size >= 50), count))
+    for space in spaces:
+        yield Job(space.workload, (default_config(space.workload, device),), cold_weights=True)
     orders = [generator.permutation(space.size) for space in spaces]
     for indices in itertools.zip_longest(*orders):
         for space, index in zip(spaces, indices, strict=True):

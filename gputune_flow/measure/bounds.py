@@ -1,7 +1,7 @@
 """The range in which each element of a correct kernel's output must lie.
 
 The rounding error of the operation is carried through the epilogue, element by element. Where it
-could flip a comparison, or where the truth is not a number, the element is left undecided.
+could flip a comparison, the element is left undecided. Bounds that are NaN ask for NaN.
 """
 
 import math
@@ -112,7 +112,7 @@ class _Propagation:
         low = high = estimate.value
         if estimate.error is not None:
             low, high = low - estimate.error, high + estimate.error
-        undecided = np.asarray(self._undecided | ~(low <= high))
+        undecided = np.asarray(self._undecided | ~((low <= high) | np.isnan(estimate.value)))
         # Rounding keeps order, so the rounded bounds hold for the rounded output.
         return Bounds(np.asarray(low).astype(dtype), np.asarray(high).astype(dtype), undecided)
 

@@ -3,12 +3,11 @@
 import signal
 import threading
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 from gputune_flow.errors import BadInputError, GputuneError
 from gputune_flow.measure.child import Child, ChildDiedError
-from gputune_flow.measure.jobs import Job, Measurement
+from gputune_flow.measure.jobs import Built, Job, Measurement
 from gputune_flow.records.entries import Failure
 from gputune_flow.workloads import DeviceInfo, DeviceSpec, Workload
 
@@ -18,7 +17,7 @@ _DEATHS: dict[int, Failure] = {-signal.SIGALRM: "timeout", -signal.SIGKILL: "out
 # Idle BLAS threads spin, which disturbs timings on the CPU and takes cores from the compilers.
 _ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 
-Compiled = tuple[Job, Sequence[bytes]]
+Compiled = tuple[Job, Sequence[Built]]
 
 
 class DeviceFaultError(GputuneError):
@@ -61,22 +60,17 @@ class DeviceProcess:
     def prepare(self, workload: Workload) -> None:
         self._ask("prepare", workload)
 
-    def measure(
-        self, job: Job, binaries: Sequence[bytes], known_good: Compiled
-    ) -> list[Measurement]:
+    def measure(self, job: Job, built: Sequence[Built], known_good: Compiled) -> list[Measurement]:
         """One for each config. A failure counts only if the known-good kernel works after it."""
-        answer = self._ask("measure", job, binaries)
+        answer = self._ask("measure", job, built)
         if isinstance(answer, list):
             return answer
         if self._spec.target == "cpu":
             self.stop()  # the kernel could write anywhere in the process
         self.vouch(known_good)
-        if len(binaries) == 1:
+        if len(built) == 1:
             return [answer]
-        return [
-            self.measure(replace(job, configs=(config,)), [binary], known_good)[0]
-            for config, binary in zip(job.configs, binaries, strict=True)
-        ]
+        return [self.measure(job, [each], known_good)[0] for each in built]
 
     def vouch(self, known_good: Compiled) -> Measurement:
         """Run a kernel that must work, if need be in a new process. Raises DeviceFaultError."""

@@ -11,8 +11,7 @@ from gputune_flow.errors import BadInputError
 from gputune_flow.measure.child import connect_to_parent
 from gputune_flow.measure.examples import make_examples
 from gputune_flow.measure.harness import Examples, Harness, Loaded, Timing, WrongResultError
-from gputune_flow.measure.jobs import Job, Measurement
-from gputune_flow.targets.catalog import make_kernel
+from gputune_flow.measure.jobs import Built, Job, Measurement
 from gputune_flow.targets.device import open_device
 from gputune_flow.workloads import DeviceInfo, DeviceSpec, Workload
 
@@ -43,15 +42,15 @@ class DeviceWorker:
         if workload.key not in self._harness.examples and workload.key not in self._coming:
             self._coming[workload.key] = self._threads.submit(make_examples, workload)
 
-    def measure(self, job: Job, binaries: Sequence[bytes]) -> list[Measurement] | Measurement:
+    def measure(self, job: Job, built: Sequence[Built]) -> list[Measurement] | Measurement:
         """A measurement for each config, or the one failure that ended the job."""
         try:
             try:
-                return self._measure(job, binaries)
+                return self._measure(job, built)
             except Exception as error:
                 if not self._cleared_own_fault(error):
                     raise
-            return self._measure(job, binaries)
+            return self._measure(job, built)
         except WrongResultError as error:
             return Measurement("wrong_result", reason=str(error))
         except Exception as error:
@@ -65,7 +64,7 @@ class DeviceWorker:
             return True
         return isinstance(error, WrongResultError) and self._harness.workspace.repair()
 
-    def _measure(self, job: Job, binaries: Sequence[bytes]) -> list[Measurement]:
+    def _measure(self, job: Job, built: Sequence[Built]) -> list[Measurement]:
         workload, info = job.workload, self._device.info
         if coming := self._coming.pop(workload.key, None):
             self._harness.examples.get(workload.key, coming.result)
@@ -74,10 +73,7 @@ class DeviceWorker:
             if job.usual_seconds
             else (workload.flops + workload.bytes_moved) / SLOWEST_RATE[info.target]
         )
-        rivals = [
-            Loaded(workload, make_kernel(workload, info, config), self._device.load(binary))
-            for config, binary in zip(job.configs, binaries, strict=True)
-        ]
+        rivals = [Loaded(workload, each.kernel, self._device.load(each.binary)) for each in built]
         for rival in rivals:
             self._harness.check(rival)
         tolerated = TOLERATED_SPREAD[info.target]

@@ -19,7 +19,8 @@ class Expectation:
 
     low: np.ndarray
     high: np.ndarray
-    decided: int  # for every other element, `low` lies above `high`
+    numbers: int  # how many elements must lie within their bounds
+    nans: int  # how many must be NaN; for the undecided rest, `low` lies above `high`
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,15 +51,15 @@ def make_examples(workload: Workload) -> tuple[Example, Example]:
     generator = np.random.default_rng(int(workload.key, 16))
     positive = False
     first = _example(workload, generator, positive)
-    if _undecided(first) > 0.05 * math.prod(workload.shape):  # such as a logarithm's NaN
+    if _not_numbers(first) > 0.05 * math.prod(workload.shape):  # such as a logarithm's NaN
         retry = _example(workload, generator, positive=True)
-        if _undecided(retry) < _undecided(first):
+        if _not_numbers(retry) < _not_numbers(first):
             first, positive = retry, True
     return first, _example(workload, generator, positive, constants_from=first)
 
 
-def _undecided(example: Example) -> int:
-    return sum(output.low.size - output.decided for output in example.outputs)
+def _not_numbers(example: Example) -> int:
+    return sum(output.low.size - output.numbers for output in example.outputs)
 
 
 def _example(
@@ -146,4 +147,5 @@ def _expectation(bounds: Bounds, operand: Operand) -> Expectation:
         if undecided_count:
             view[undecided] = impossible
         images.append(image.view("uint8" if operand.dtype == "bool" else operand.dtype))
-    return Expectation(images[0], images[1], images[0].size - undecided_count)
+    nans = int(np.count_nonzero(np.isnan(bounds.low) & ~undecided))
+    return Expectation(images[0], images[1], images[0].size - undecided_count - nans, nans)

@@ -221,7 +221,9 @@ class Harness:
         self, index: int, workload: Workload, offset: int, expectation: Expectation
     ) -> None:
         low, high = expectation.low, expectation.high
-        if self.workspace.count_within(offset, low, high) != expectation.decided:
+        numbers = self.workspace.count_within(offset, low, high)
+        nans = self.workspace.count_nans(offset, low) if expectation.nans else 0
+        if (numbers, nans) != (expectation.numbers, expectation.nans):
             found = self.workspace.read(offset, low)
             problem = _explain(workload.outputs[index], found, expectation)
             raise WrongResultError(f"output {index}: {problem}")
@@ -237,6 +239,7 @@ def _summarise(times: list[float]) -> Timing:
 def _explain(operand: Operand, image: np.ndarray, expectation: Expectation) -> str:
     found, low, high = (view_in(x, operand) for x in (image, expectation.low, expectation.high))
     wrong = (low <= high) & ~((found >= low) & (found <= high))
+    wrong |= np.isnan(low) & ~np.isnan(found)
     if not wrong.any():
         return "it wrote outside the output's elements"
     first = tuple(int(position) for position in np.argwhere(wrong)[0])

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from gputune_flow.records.entries import Status
+from gputune_flow.targets.template import Kernel
 from gputune_flow.workloads import Config, Workload
 
 
@@ -17,6 +18,12 @@ class Job:
     cold_weights: bool = False
     usual_seconds: float | None = None  # the default config's time, which sets the time limit
     to_beat: float = math.inf
+
+
+@dataclass(frozen=True)
+class Built:
+    kernel: Kernel
+    binary: bytes
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -124,8 +125,8 @@ def operate(workload: Workload, inputs: Arrays) -> np.ndarray | None:
 
 def _taps(
     operation: Conv | Pool, window: Sequence[int], image: Sequence[int], result: Sequence[int]
-) -> Iterator[tuple[tuple[int, ...], tuple[slice, ...], tuple[slice, ...]]]:
-    """Each tap of the window, the image positions it reads, and the result positions they feed."""
+) -> Iterator[tuple[Any, Any, Any]]:
+    """Indices of each tap, of the image positions it reads, and of the results that they feed."""
     transposed = isinstance(operation, Conv) and operation.transposed
     fine, coarse = (result, image) if transposed else (image, result)
     for tap in itertools.product(*map(range, window)):
@@ -139,7 +140,7 @@ def _taps(
                 fine_part.append(slice(positions[inside[0]], positions[inside[-1]] + 1, stride))
         if len(fine_part) == len(window):
             read, fed = (coarse_part, fine_part) if transposed else (fine_part, coarse_part)
-            yield tap, tuple(read), tuple(fed)
+            yield (..., *tap), (..., *read), (..., *fed)
 
 
 def _convolve(
@@ -150,10 +151,10 @@ def _convolve(
     result = np.zeros((shape[0], groups, filters, *shape[2:]), np.float32)
     multiply = np.multiply if channels == 1 else np.matmul
     for tap, read, fed in _taps(conv, window, image.shape[3:], shape[2:]):
-        patch = np.ascontiguousarray(image[(..., *read)])
+        patch = np.ascontiguousarray(image[read])
         pixels = patch.reshape(*patch.shape[:3], -1)
-        term = multiply(np.ascontiguousarray(weights[(..., *tap)]), pixels)
-        result[(..., *fed)] += term.reshape(*result.shape[:3], *patch.shape[3:])
+        term = multiply(np.ascontiguousarray(weights[tap]), pixels)
+        result[fed] += term.reshape(*result.shape[:3], *patch.shape[3:])
     return result.reshape(shape)
 
 
@@ -161,7 +162,7 @@ def _pool(pool: Pool, image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     combine, start = (np.maximum, -np.inf) if pool.mode == "max" else (np.add, 0.0)
     result = np.full(shape, start, np.float32)
     for _, read, fed in _taps(pool, pool.window, image.shape[2:], shape[2:]):
-        result[(..., *fed)] = combine(result[(..., *fed)], image[(..., *read)])
+        result[fed] = combine(result[fed], image[read])
     return result
 
 

@@ -10,8 +10,9 @@ from typing import Any
 from gputune_flow.errors import CompileError
 from gputune_flow.measure.compile_pool import CompilePool
 from gputune_flow.measure.device_process import Compiled, DeviceFaultError, DeviceProcess
-from gputune_flow.measure.jobs import Job, Measurement
+from gputune_flow.measure.jobs import Built, Job, Measurement
 from gputune_flow.targets.catalog import default_config, make_kernel
+from gputune_flow.targets.template import Kernel
 from gputune_flow.workloads import DeviceInfo, DeviceSpec, Elementwise, Operand, Workload, read
 
 FAILURES_IN_A_ROW = 8  # after so many, the last candidate that worked must still work
@@ -19,6 +20,7 @@ _ROW = Operand.dense((256,), "float32")
 # A copy so small that it must work, and that its time is what any launch costs.
 KNOWN_GOOD = Workload(Elementwise(), (_ROW,), (_ROW,), (read(0),))
 
+Compiling = tuple[Kernel, Future[bytes]]
 Result = tuple[Job, list[Measurement]]
 
 
@@ -37,7 +39,7 @@ class Runner:
         self._device_thread = ThreadPoolExecutor(1, "gputune-device")
         self._started = self._device_thread.submit(self._process.start)
         self._pool: CompilePool | None = None
-        self._compiling: dict[Job, list[Future[bytes]]] = {}
+        self._compiling: dict[Job, list[Compiling]] = {}
         self._measuring: deque[Future[Result]] = deque()
         self._batch_open = True
         self._prepared: set[str] = set()
@@ -74,23 +76,24 @@ class Runner:
     def submit(self, job: Job) -> None:
         if self._pool is None:
             self._pool = CompilePool(self.info.target, self.info.architecture, self._workers)
-            self._known_good_binary = self._pool.submit(self._known_good_source())
-        self._compiling[job] = [
-            self._pool.submit(make_kernel(job.workload, self.info, config).source)
-            for config in job.configs
-        ]
+            self._trivial = make_kernel(
+                KNOWN_GOOD, self.info, default_config(KNOWN_GOOD, self.info)
+            )
+            self._trivial_binary = self._pool.submit(self._trivial.source)
+        kernels = [make_kernel(job.workload, self.info, config) for config in job.configs]
+        self._compiling[job] = [(kernel, self._pool.submit(kernel.source)) for kernel in kernels]
         if not self.takes_turns and job.workload.key not in self._prepared:
             self._prepared.add(job.workload.key)
             self._device_thread.submit(self._process.prepare, job.workload)
 
     def collect(self, timeout: float, host_busy: bool = False) -> list[Result]:
         """Wait for progress, and return the jobs that have ended. Raises DeviceFaultError."""
-        for job, binaries in list(self._compiling.items()):
+        for job, compiles in list(self._compiling.items()):
             if self.takes_turns and (host_busy or self.is_working):
                 break
-            if all(binary.done() for binary in binaries):
+            if all(binary.done() for _, binary in compiles):
                 del self._compiling[job]
-                self._measuring.append(self._device_thread.submit(self._run, job, binaries))
+                self._measuring.append(self._device_thread.submit(self._run, job, compiles))
                 self._batch_open = False
         unfinished: list[Future[Any]] = [x for x in self._compiles() if not x.done()]
         if unfinished or self._measuring:
@@ -115,35 +118,32 @@ class Runner:
         self._process.stop()
 
     def _compiles(self) -> list[Future[bytes]]:
-        return [binary for binaries in self._compiling.values() for binary in binaries]
+        return [binary for compiles in self._compiling.values() for _, binary in compiles]
 
-    def _run(self, job: Job, compiles: Sequence[Future[bytes]]) -> Result:
+    def _run(self, job: Job, compiles: Sequence[Compiling]) -> Result:
         if self._known_good is None:
-            trivial = Job(KNOWN_GOOD, (default_config(KNOWN_GOOD, self.info),))
-            self._known_good = trivial, [self._must_compile(self._known_good_binary)]
+            trivial = Built(self._trivial, self._must_compile(self._trivial_binary))
+            self._known_good = Job(KNOWN_GOOD, configs=()), [trivial]
             self.launch_seconds = self._process.vouch(self._known_good).seconds or 0.0
         try:
-            binaries = [binary.result() for binary in compiles]
+            built = [Built(kernel, binary.result()) for kernel, binary in compiles]
         except CompileError as error:
             assert self._pool
-            never_cached = f"{self._known_good_source()}\n// {uuid.uuid4()}\n"
+            never_cached = f"{self._trivial.source}\n// {uuid.uuid4()}\n"
             self._must_compile(self._pool.submit(never_cached))
             if job.final:
                 return job, []  # it compiled before, so nothing is learnt about its configs
             return job, [Measurement("compile_error", reason=_first_error(str(error)))]
         started = time.perf_counter()
-        measurements = self._process.measure(job, binaries, self._known_good)
+        measurements = self._process.measure(job, built, self._known_good)
         self.measuring_seconds += time.perf_counter() - started
         if all(measurement.status == "ok" for measurement in measurements):
-            self._last_good, self._failures_in_a_row = (job, binaries), 0
+            self._last_good, self._failures_in_a_row = (job, built), 0
         else:
             self._failures_in_a_row += 1
             if self._last_good and self._failures_in_a_row % FAILURES_IN_A_ROW == 0:
                 self._process.vouch(self._last_good)
         return job, measurements
-
-    def _known_good_source(self) -> str:
-        return make_kernel(KNOWN_GOOD, self.info, default_config(KNOWN_GOOD, self.info)).source
 
     @staticmethod
     def _must_compile(binary: Future[bytes]) -> bytes:

@@ -1,5 +1,7 @@
 """The device memory in which candidates run, and comparisons that stay on the device."""
 
+from typing import Any
+
 import numpy as np
 
 from gputune_flow.measure.bounded_cache import BoundedCache
@@ -48,15 +50,16 @@ class Workspace:
 
     def count_within(self, offset: int, low: np.ndarray, high: np.ndarray) -> int:
         """How many elements at `offset` lie within their bounds."""
-        least, most = (self._on_device(x).array[: x.nbytes].view(x.dtype) for x in (low, high))
-        found = self._arena.array[offset : offset + low.nbytes].view(low.dtype)
-        self.stream.synchronize()
+        found, least, most = self._arrays(offset, low.dtype, low, high)
         return self._count((found >= least) & (found <= most))
 
+    def count_nans(self, offset: int, expected: np.ndarray) -> int:
+        """How many elements at `offset` are NaN where `expected` is."""
+        found, wanted = self._arrays(offset, expected.dtype, expected)
+        return self._count((found != found) & (wanted != wanted))
+
     def holds(self, offset: int, image: np.ndarray) -> bool:
-        expected = self._on_device(image).array[: image.nbytes].view(np.int64)
-        found = self._arena.array[offset : offset + image.nbytes].view(np.int64)
-        self.stream.synchronize()
+        found, expected = self._arrays(offset, np.dtype(np.int64), image)
         return self._count(found == expected) == expected.size
 
     def repair(self) -> bool:
@@ -69,9 +72,16 @@ class Workspace:
                 return True
         return False
 
-    def _count(self, mask: np.ndarray) -> int:
+    def _arrays(self, offset: int, dtype: np.dtype, *images: np.ndarray) -> list[Any]:
+        """The arena at `offset` and then the images, as device arrays that are ready to be read."""
+        size = images[0].nbytes
+        copies = [self._on_device(image).array[:size] for image in images]
+        self.stream.synchronize()
+        return [each.view(dtype) for each in (self._arena.array[offset : offset + size], *copies)]
+
+    def _count(self, mask: Any) -> int:
         # Counting on the host is faster than CuPy is to compile a reduction.
-        return int(np.count_nonzero(mask if self._device.arrays is np else mask.get()))  # type: ignore[attr-defined]
+        return int(np.count_nonzero(mask if self._device.arrays is np else mask.get()))
 
     def _on_device(self, array: np.ndarray) -> Memory:
         def upload() -> tuple[np.ndarray, Memory]:

@@ -14,15 +14,17 @@ _FORMS = "sqlite:////path/to/records.db or postgresql://USER:PASSWORD@HOST/DATAB
 
 
 def parse_url(text: str) -> URL:
+    scheme, _, path = text.strip().partition(":///")
+    if scheme.lower().partition("+")[0] == "sqlite" and path not in ("", ":memory:"):
+        # Taken as it stands: a folder's name may hold what a URL would escape.
+        return URL.create("sqlite", database=str(Path(path).expanduser().absolute()))
     try:
         url = make_url(text.strip())
     except (ArgumentError, ValueError):
         raise BadInputError(f"GPUTUNE_DATABASE_URL is not a URL. Write it as {_FORMS}.") from None
     backend = url.get_backend_name().lower()
     if backend == "sqlite":
-        if url.database in (None, "", ":memory:"):
-            raise BadInputError(f"GPUTUNE_DATABASE_URL names no file. Write it as {_FORMS}.")
-        return URL.create("sqlite", database=str(Path(str(url.database)).expanduser().absolute()))
+        raise BadInputError(f"GPUTUNE_DATABASE_URL names no file. Write it as {_FORMS}.")
     if backend not in ("postgres", "postgresql"):
         raise BadInputError(f"GPUTUNE_DATABASE_URL names {backend!r}. Write it as {_FORMS}.")
     if "@" in f"{url.host}{url.database}":
