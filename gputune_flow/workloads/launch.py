@@ -35,6 +35,25 @@ class Config:
 
 
 @dataclass(frozen=True)
+class TensorMap:
+    """How Hopper's copy engine reads one of a kernel's pointers, as lines of 128 swizzled bytes.
+
+    Axes are listed fastest first. Float32 is rounded to tf32 on the way.
+    """
+
+    pointer: int  # which of the launch's pointers
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # bytes, for all axes but the first
+    box: tuple[int, int]  # the elements of a line, and the lines of one copy
+    # With `steps`, lines are a conv's window positions, between corners that are relative to the
+    # image's own (im2col).
+    steps: tuple[int, ...] = ()
+    lower_corner: tuple[int, ...] = ()
+    upper_corner: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
 class Launch:
     """One call of a function in a binary. It takes the kernel's inputs, outputs and scratch."""
 
@@ -44,3 +63,4 @@ class Launch:
     cluster: Triple = (1, 1, 1)
     shared_bytes: int = 0
     starts_early: bool = False  # it waits for the launch before it by itself (dependent launch)
+    tensor_maps: tuple[TensorMap, ...] = ()  # further parameters, encoded when the launch is queued

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gputune_flow.targets.cuda.driver import checked, cuda
+from gputune_flow.targets.cuda.tensor_maps import encode
 from gputune_flow.workloads import Launch
 
 
@@ -33,9 +34,10 @@ class Module:
         config.hStream = stream
         if attributes := _attributes(launch, early):
             config.attrs, config.numAttrs = attributes, len(attributes)
-        # A kernel's one parameter is a struct of all its pointers.
-        pointers = np.array(addresses, np.uint64)
-        parameters = np.array([pointers.ctypes.data], np.uint64)
+        # A kernel's first parameter is a struct of all its pointers.
+        values = [np.array(addresses, np.uint64)]
+        values += [encode(recipe, addresses[recipe.pointer]) for recipe in launch.tensor_maps]
+        parameters = np.array([value.ctypes.data for value in values], np.uint64)
         checked(cuda.cuLaunchKernelEx(config, self.function(launch), parameters.ctypes.data, 0))
 
 

@@ -16,6 +16,8 @@ RESIDENT_THREADS = 2048
 RESERVED_SHARED_BYTES = 1024  # the driver's, for each block
 DEFAULT_OVERLAP = 1
 
+Features = Callable[[Workload, DeviceInfo, Table], Table]
+
 
 def ceil_div(numerator: Any, denominator: Any) -> Any:
     return -(-numerator // denominator)
@@ -30,7 +32,7 @@ def sound_default(
     workload: Workload,
     device: DeviceInfo,
     space: Callable[[Workload, DeviceInfo], Table],
-    features: Callable[[Workload, DeviceInfo, Table], Table],
+    features: Features,
 ) -> Knobs:
     """The config with the least `estimated_cycles`."""
     legal = space(workload, device)

@@ -15,8 +15,8 @@ from gputune_flow.targets.template import Template
 
 TEMPLATES: tuple[Template, ...] = (
     window,
-    gemm_mma,
     gemm_wgmma,
+    gemm_mma,
     gemm_general,
     attention_mma,
     attention_general,

@@ -22,8 +22,9 @@ CARDS = {
     "sm_90a": DeviceInfo("cuda", "H200", "sm_90a", 132, 227 << 10, 60 << 20),
 }
 _ENTRY = """
-static const Pointers* current;
-extern "C" void set_pointers(const Pointers* pointers) {{ current = pointers; }}
+static const Pointers* pointers;
+static const TensorMap* map;
+extern "C" void set_arguments(const Pointers* p, const TensorMap* m) {{ pointers = p, map = m; }}
 {bodies}
 """
 
@@ -48,14 +49,25 @@ def _machine():
 
 
 def compile_for_host(kernel):
-    source = kernel.source.replace((KERNELS / "warpgroup.cuh").read_text(), "")
+    source = kernel.source.replace((KERNELS / "hopper.cuh").read_text(), "")
     source = source.replace((KERNELS / "primitives.cuh").read_text(), '#include "primitives.h"\n')
-    entries = {launch.entry for launch in kernel.launches}
-    bodies = (f'extern "C" void body_of_{name}() {{ {name}(*current); }}' for name in entries)
+    bodies = (
+        f'extern "C" void body_of_{launch.entry}() '
+        f"{{ {launch.entry}(*pointers{', *map' * len(launch.tensor_maps)}); }}"
+        for launch in kernel.launches
+    )
     source += _ENTRY.format(bodies="\n".join(bodies))
     # The machine supplies the sanitizer's handler, so its runtime is not linked.
     flags = ("-fsanitize=alignment", "-nodefaultlibs", "-fno-exceptions", "-fno-gnu-unique")
     return _compile(source, *flags, "-Wl,-Bsymbolic", "-lm", "-lc", "-lgcc")
+
+
+def _host_map(recipe, address):
+    """machine.h's TensorMap."""
+    fields = [address, 128 // recipe.box[0], recipe.box[1]]
+    fields += [*(*recipe.shape, 1, 1)[:4], *(*recipe.strides, 0, 0)[:3], *(recipe.steps or (1, 1))]
+    fields += [*(recipe.lower_corner or (0, 0)), *(recipe.upper_corner or (0, 0))]
+    return (ctypes.c_long * len(fields))(*fields)
 
 
 class HostStream(CpuStream):
@@ -63,8 +75,9 @@ class HostStream(CpuStream):
         def replay():
             for call in work:
                 launch, pointers = call.launch, (ctypes.c_void_p * 64)(*call.addresses)
-                set_pointers = call.binary.address_of("set_pointers")
-                ctypes.CFUNCTYPE(None, ctypes.c_void_p)(set_pointers)(pointers)
+                maps = [_host_map(each, pointers[each.pointer]) for each in launch.tensor_maps]
+                signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
+                signature(call.binary.address_of("set_arguments"))(pointers, *maps or [None])
                 body = ctypes.c_void_p(call.binary.address_of(f"body_of_{launch.entry}"))
                 sizes = (launch.grid[0], launch.block[0], launch.cluster[0], launch.shared_bytes)
                 if fault := _machine().run_grid(body, *sizes):

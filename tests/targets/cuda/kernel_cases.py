@@ -12,6 +12,10 @@ def workloads(precision):
     """The shared samples, and some deep enough for rings of stages and split-K."""
     return samples(precision) | {
         "conv_deep": conv(precision, (1, 72, 6, 6), 40, pads=(1, 1, 1, 1), epilogue="residual"),
+        "conv_deep_strided": conv(
+            precision, (3, 64, 9, 8), 24, (3, 2), (2, 1), (1, 2, 0, 1), (1, 2)
+        ),
+        "conv_deep_groups": conv(precision, (2, 128, 5, 5), 32, pads=(1, 1, 1, 1), groups=2),
         "matmul_deep": matmul(precision, 70, 48, 768, epilogue="gelu"),
         "matmul_deep_run_time": matmul(
             precision, 20, 24, 520, transposes=(False, True), constant_weights=False

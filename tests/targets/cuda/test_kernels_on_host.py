@@ -37,9 +37,9 @@ def test_every_sample_is_right_in_every_precision(name, architecture, precision)
 
 
 @pytest.mark.parametrize(("architecture", "precision"), [*SETUPS, ("sm_90a", "fp32")])
-@pytest.mark.parametrize("name", ["conv_deep", "matmul_deep"])
+@pytest.mark.parametrize("name", ["conv_deep", "conv_deep_strided", "matmul_deep"])
 def test_rings_and_split_depth_are_right(name, architecture, precision):
-    check_drawn(workloads(precision)[name], architecture, architecture, count=2)
+    check_drawn(workloads(precision)[name], architecture, architecture, count=1)
 
 
 @pytest.mark.parametrize("draw", [random_conv, random_matmul])
@@ -50,7 +50,7 @@ def test_drawn_shapes_are_right(draw, seed):
 
 
 @pytest.mark.parametrize(
-    "removed", ["wait_for_copies<AHEAD - 1>();", "sync_block();\n    multiply"]
+    "removed", ["wait_for_copies<AHEAD - 1>();", "sync_block();\n    if (AHEAD"]
 )
 def test_the_emulator_notices_missing_synchronisation(removed):
     workload, card = workloads("fp16")["matmul_deep"], CARDS["sm_80"]

@@ -4,7 +4,7 @@ from typing import Any
 
 from gputune_flow.targets.c_source import defines
 from gputune_flow.targets.cuda import codegen, occupancy
-from gputune_flow.targets.cuda.kernels import gemm_operands, gemm_pipeline, gemm_results
+from gputune_flow.targets.cuda.kernels import gemm_operands, gemm_slabs, gemm_results
 from gputune_flow.targets.cuda.kernels.gemm_operands import Problem
 from gputune_flow.targets.cuda.kernels.gemm_results import Settings
 from gputune_flow.targets.cuda.occupancy import ceil_div
@@ -18,9 +18,7 @@ STEP_DEPTH = 16
 
 def accepts(workload: Workload, device: DeviceInfo) -> bool:
     """It can run every product, but is only worth searching where no other template is."""
-    taken = gemm_pipeline.suits_tensor_cores(workload, device) or gemm_operands.is_depthwise(
-        workload
-    )
+    taken = gemm_slabs.suits_tensor_cores(workload, device) or gemm_operands.is_depthwise(workload)
     return gemm_operands.is_product(workload) and not taken
 
 

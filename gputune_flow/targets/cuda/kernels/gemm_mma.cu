@@ -2,13 +2,12 @@
 #include "constants.h"
 #include "packs.cuh"
 #include "operands.h"
-#include "gemm_pipeline.cuh"
+#include "gemm_loaders.cuh"
 
 constexpr int WARP_ROWS = BLOCK_ROWS / WARPS_DOWN, WARP_COLUMNS = BLOCK_COLUMNS / WARPS_ACROSS;
 constexpr int ROW_TILES = WARP_ROWS / 16, COLUMN_PAIRS = WARP_COLUMNS / 16;
-constexpr int SLAB_MULTIPLIES = LINE_CHUNKS / 2;
+constexpr int AHEAD = STEPS <= STAGES ? STEPS : STAGES - 1;  // steps whose loads are in flight
 static_assert(WARP_ROWS % 16 == 0 && WARP_COLUMNS % 16 == 0, "ldmatrix loads 16 lines at a time");
-static_assert(SLAB_MULTIPLIES % WARPS_DEEP == 0, "the warps share out each slab's depth");
 
 DEVICE void round_for_tensor_cores(unsigned (&fragment)[4]) {
   if (sizeof(Element) == 2) return;
@@ -47,15 +46,40 @@ KERNEL(THREADS) run(const Pointers p) {
         multiply_tile<Element>(sums[i][j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
   };
 
-  run_pipeline<0>(p, tile, results, [] {}, [&](const char* stage, auto refill) {
-    refill();
+  const SlabLoader<LeftSide, BLOCK_ROWS> left(tile);
+#if RIGHT_PACKED
+  const PackedLoader right(tile);
+#pragma unroll
+  for (int step = 0; step < AHEAD; ++step) load_step(p, tile, right, LEFT_SLAB_BYTES, step);
+  prefetch_weights(p, tile, AHEAD * STAGE_SLABS, threadIdx.x);
+#else
+  const SlabLoader<RightSide, BLOCK_COLUMNS> right(tile);
+#endif
+  begin_dependent_work();
+#pragma unroll
+  for (int step = 0; step < AHEAD; ++step) {
+    load_step(p, tile, left, 0, step);
+    if (!RIGHT_PACKED) load_step(p, tile, right, LEFT_SLAB_BYTES, step);
+    commit_copies();
+  }
+  results.fetch_epilogue_inputs();
+
+#pragma unroll 1
+  for (int step = 0; step < STEPS; ++step) {
+    wait_for_copies<AHEAD - 1>();
+    sync_block();
+    if (AHEAD < STEPS && step + AHEAD < STEPS) {
+      load_step(p, tile, left, 0, step + AHEAD);
+      load_step(p, tile, right, LEFT_SLAB_BYTES, step + AHEAD);
+    }
+    commit_copies();
 #pragma unroll
     for (int slab = 0; slab < STAGE_SLABS; ++slab)
 #pragma unroll
       for (int first = 0; first < SLAB_MULTIPLIES; first += WARPS_DEEP)
         if (2 * first * CHUNK_DEPTH < DEPTH)
-          multiply(stage + slab * SLAB_BYTES, 2 * (first + warp_layer));
-  });
+          multiply(stage_of(step) + slab * SLAB_BYTES, 2 * (first + warp_layer));
+  }
 
   results.begin();
 #pragma unroll

@@ -103,7 +103,7 @@ def window_constants(workload: Workload, window: tuple[int, ...]) -> str:
 def operand_constants(workload: Workload, problem: Problem, dtype: str) -> str:
     left, right = workload.inputs[:2]
     group_axes, column_axis, depth_axes = problem.right_axes
-    right_group = axes_offset("group", right, group_axes)
+    right_group = f"{right.offset} + {axes_offset('group', right, group_axes)}"
     left_contiguous, right_contiguous = contiguous_sides(workload, dtype)
     shared = defines(
         GROUPS=problem.groups,
@@ -113,7 +113,7 @@ def operand_constants(workload: Workload, problem: Problem, dtype: str) -> str:
         IS_CONV=isinstance(workload.operation, Conv),
         LEFT_CONTIGUOUS=left_contiguous,
         RIGHT_CONTIGUOUS=right_contiguous,
-        RIGHT_LINE_OFFSET=f"({right.offset} + {right_group} + column * {right.strides[column_axis]})",
+        RIGHT_LINE_OFFSET=f"({right_group} + column * {right.strides[column_axis]})",
         RIGHT_DEPTH_OFFSET=axes_offset("k", right, depth_axes),
     )
     if isinstance(workload.operation, Conv):

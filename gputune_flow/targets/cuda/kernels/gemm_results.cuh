@@ -15,7 +15,7 @@ class TileResults {
   static constexpr int BATCH = LESSER(PASSES, 4);
   // Big tiles need their registers for the sums.
   static constexpr bool FETCH_EARLY =
-      !USES_SCRATCH && BLOCK_ROWS * BLOCK_COLUMNS * WARPS_DEEP <= 64 * THREADS;
+      !USES_SCRATCH && BLOCK_ROWS * BLOCK_COLUMNS * WARPS_DEEP <= 40 * THREADS;
 
   struct Place {
     int shared_offset;
@@ -84,6 +84,7 @@ class TileResults {
 
   // Hands in the sums of two neighbouring columns.
   DEVICE void put(int warp_layer, unsigned row, int column, float first, float second) {
+    if (row >= BLOCK_ROWS || (CLUSTERED && tile.first_row + row >= ROWS)) return;
     const int layer = (CLUSTERED ? tile.part * WARPS_DEEP : 0) + warp_layer;
     float* to = partials + (layer * OWNED_ROWS + (CLUSTERED ? row % OWNED_ROWS : row)) * PITCH + column;
 #if SPLIT > 1 && !USES_SCRATCH

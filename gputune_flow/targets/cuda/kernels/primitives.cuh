@@ -1,7 +1,7 @@
 // Every line of PTX that the portable templates use. The tests have a host version of this file.
 
 #define DEVICE __device__ __forceinline__
-#define KERNEL(threads) extern "C" __global__ void __launch_bounds__(threads)
+#define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 
 typedef unsigned short half_bits;
 

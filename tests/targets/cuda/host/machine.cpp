@@ -6,6 +6,7 @@
 #include <cstring>
 #include <deque>
 #include <functional>
+#include <map>
 #include <vector>
 
 #include "machine.h"
@@ -20,6 +21,11 @@ struct Barrier {
   void release_if_full() {
     if (arrived > 0 && arrived == members) arrived = 0, ++phase;
   }
+};
+
+struct SignalState {
+  Barrier barrier;
+  long pending_bytes = 0;
 };
 
 struct AsyncGroups {
@@ -60,6 +66,7 @@ ucontext_t scheduler;
 Fiber* self;
 std::vector<Block> blocks;
 Barrier cluster_barrier;
+std::map<Signal*, SignalState> signals;
 void (*kernel_body)();
 const char* fault;
 
@@ -91,6 +98,14 @@ T read_as(const void* from) {
   memcpy(&value, from, sizeof value);
   return value;
 }
+
+// One of a word's two halves, or its value as the tensor cores read tf32.
+float factor_in(uint32_t word, bool halves, int part) {
+  word = halves ? word >> 16 * part : word & 0xffffe000;
+  return halves ? float(read_as<_Float16>(&word)) : read_as<float>(&word);
+}
+
+uintptr_t swizzled(uintptr_t address) { return address ^ (address >> 7 & 7) << 4; }
 
 void require_aligned(const void* pointer) {
   if (uintptr_t(pointer) % 16) fault = "an address is not aligned to 16 bytes";
@@ -172,28 +187,69 @@ void load_warp_matrices(unsigned* to, const void* row, bool transposed) {
 void multiply_warp_tile(float* sums, const unsigned* a, unsigned b0, unsigned b1, bool halves) {
   const uint32_t own[6] = {a[0], a[1], a[2], a[3], b0, b1};
   const auto& all = exchange(own, sizeof own);
-  const auto value = [&](uint32_t word, int part) -> float {
-    word = halves ? word >> 16 * part : word & 0xffffe000;
-    return halves ? float(read_as<_Float16>(&word)) : read_as<float>(&word);
-  };
   const int lane = self->thread % WARP;
   for (int i = 0; i < 4; ++i)
     for (int word = 0; word < 8; ++word) {
       const uint32_t left = all[lane / 4 * 4 + word % 4][word / 4 * 2 + i / 2];
       const uint32_t right = all[(lane % 4 * 2 + i % 2) * 4 + word % 4][4 + word / 4];
-      for (int part = 0; part <= halves; ++part) sums[i] += value(left, part) * value(right, part);
+      for (int part = 0; part <= halves; ++part)
+        sums[i] += factor_in(left, halves, part) * factor_in(right, halves, part);
     }
 }
 
-void start_warpgroup_multiply(float* sums, int count, const char* left, const char* right) {
-  const auto element = [](const char* lines, int line, int k) {
-    const uintptr_t address = uintptr_t(lines) + line * 128 + k * 2;
-    return float(read_as<_Float16>(reinterpret_cast<void*>(address ^ (address >> 7 & 7) << 4)));
+void create_signal(Signal* signal, int arrivals) { signals[signal] = {{arrivals}}; }
+
+void expect_bytes(Signal* signal, int bytes) {
+  SignalState& state = signals.at(signal);
+  state.pending_bytes += bytes;
+  ++state.barrier.arrived;
+  if (!state.pending_bytes) state.barrier.release_if_full();
+}
+
+void wait_for_signal(Signal* signal, int lap_parity) {
+  const Barrier& barrier = signals.at(signal).barrier;
+  if (barrier.phase % 2 == lap_parity) wait(barrier, barrier.phase);
+}
+
+void copy_bytes(void* to, const void* from, int bytes, Signal* signal) {
+  require_aligned(from);
+  memcpy(to, from, bytes);
+  SignalState& state = signals.at(signal);
+  if (!(state.pending_bytes -= bytes)) state.barrier.release_if_full();
+}
+
+void copy_pixels(void* to, const TensorMap& map, int channel, int x, int y, int image, int tap_x,
+                 int tap_y, Signal* signal) {
+  if (uintptr_t(to) % 1024) fault = "swizzled lines are not aligned to 1,024 bytes";
+  std::vector<char> box(map.lines * 128);
+  for (int line = 0; line < map.lines; ++line) {
+    for (int byte = 0; byte < 128; byte += map.itemsize) {
+      const long at[4] = {channel + byte / map.itemsize, x + tap_x, y + tap_y, image};
+      bool inside = true;
+      for (int axis = 0; axis < 4; ++axis) inside &= at[axis] >= 0 && at[axis] < map.shape[axis];
+      if (!inside) continue;
+      const char* from = map.data + at[0] * map.itemsize + at[1] * map.strides[0] +
+                         at[2] * map.strides[1] + at[3] * map.strides[2];
+      const uint32_t bits = map.itemsize == 2 ? read_as<uint16_t>(from) : read_as<uint32_t>(from) + 0x1000;
+      memcpy(&box[swizzled(line * 128 + byte)], &bits, map.itemsize);
+    }
+    if ((x += map.steps[0]) < map.shape[1] + map.upper_corner[0]) continue;
+    x = map.lower_corner[0];
+    if ((y += map.steps[1]) >= map.shape[2] + map.upper_corner[1]) y = map.lower_corner[1], ++image;
+  }
+  copy_bytes(to, box.data(), box.size(), signal);
+}
+
+void start_warpgroup_multiply(float* sums, int count, const char* left, const char* right,
+                              bool halves) {
+  const auto element = [=](const char* lines, int line, int k) {
+    const uintptr_t address = swizzled(uintptr_t(lines) + line * 128 + (halves ? k / 2 : k) * 4);
+    return factor_in(read_as<uint32_t>(reinterpret_cast<void*>(address)), halves, k % 2);
   };
   const int lane = self->thread % WARP, first_row = self->thread / WARP % 4 * 16 + lane / 4;
   self->multiplies.groups.back().push_back([=] {
     for (int i = 0; i < count; ++i)
-      for (int k = 0; k < 16; ++k)
+      for (int k = 0; k < (halves ? 16 : 8); ++k)
         sums[i] += element(left, first_row + i / 2 % 2 * 8, k) *
                    element(right, i / 4 * 8 + lane % 4 * 2 + i % 2, k);
   });

@@ -4,6 +4,14 @@ struct ThreadIndex {
   unsigned x;
 };
 
+typedef unsigned long long Signal;
+
+// A matrix is an image one pixel high. Axes: channel, x, y, image.
+struct TensorMap {
+  const char* data;
+  long itemsize, lines, shape[4], strides[3], steps[2], lower_corner[2], upper_corner[2];
+};
+
 extern "C" {
 extern ThreadIndex threadIdx, blockIdx;
 
@@ -17,7 +25,14 @@ void commit_copies();
 void land_copies(int groups_still_pending);
 void load_warp_matrices(unsigned* to, const void* row, bool transposed);
 void multiply_warp_tile(float* sums, const unsigned* a, unsigned b0, unsigned b1, bool halves);
-void start_warpgroup_multiply(float* sums, int count, const char* left, const char* right);
+void start_warpgroup_multiply(float* sums, int count, const char* left, const char* right,
+                              bool halves);
+void create_signal(Signal* signal, int arrivals);
+void expect_bytes(Signal* signal, int bytes);
+void wait_for_signal(Signal* signal, int lap_parity);
+void copy_bytes(void* to, const void* from, int bytes, Signal* signal);
+void copy_pixels(void* to, const TensorMap& map, int channel, int x, int y, int image, int tap_x,
+                 int tap_y, Signal* signal);
 void commit_multiplies();
 void land_multiplies(int groups_still_pending);
 }

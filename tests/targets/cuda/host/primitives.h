@@ -1,8 +1,9 @@
-// The host version of primitives.cuh and warpgroup.cuh.
+// The host version of primitives.cuh and hopper.cuh.
 #include "machine.h"
 
 #define DEVICE inline
-#define KERNEL(threads) extern "C" void
+#define KERNEL(...) extern "C" void
+#define TENSOR_MAP_PARAMETER const TensorMap&
 
 typedef unsigned short half_bits;
 
@@ -56,12 +57,21 @@ inline void store_in_block(int rank, float* to, float first, float second) {
   remote[1] = second;
 }
 
-inline void fence_for_warpgroup() {}
+typedef unsigned long ChunkAddress;
+inline ChunkAddress chunk_address(const char* byte) { return ChunkAddress(byte) / 16; }
+inline int warpgroup_index() { return threadIdx.x / 128; }
+inline void publish_signals() {}
+inline void prefetch_tensor_map(const TensorMap&) {}
+inline void send_signal(Signal* signal) { expect_bytes(signal, 0); }
+inline void copy_rows(void* to, const TensorMap& map, int k, int row, Signal* signal) {
+  copy_pixels(to, map, k, row, 0, 0, 0, 0, signal);
+}
 inline void begin_multiplies() {}
 inline void pin_register(float&) {}
 template <int STILL_PENDING>
 void wait_for_multiplies() { land_multiplies(STILL_PENDING); }
-template <int COUNT>
-void multiply_lines(float (&sums)[COUNT], const char* left, const char* right) {
-  start_warpgroup_multiply(sums, COUNT, left, right);
+template <typename Element, int COUNT>
+void multiply_lines(float (&sums)[COUNT], ChunkAddress left, ChunkAddress right) {
+  start_warpgroup_multiply(sums, COUNT, (const char*)(16 * left), (const char*)(16 * right),
+                           sizeof(Element) == 2);
 }

@@ -1,0 +1,146 @@
+// The PTX for Hopper's copy engine and warpgroup multiply. The tests have a host version of this file.
+
+// A barrier in shared memory that counts arrivals and copied bytes, lap after lap.
+typedef unsigned long long Signal;
+
+DEVICE void create_signal(Signal* signal, int arrivals) {
+  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
+               :: "r"(shared_address(signal)), "r"(arrivals) : "memory");
+}
+
+// Makes new signals visible to the copy engine.
+DEVICE void publish_signals() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
+DEVICE void send_signal(Signal* signal) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(shared_address(signal)) : "memory");
+}
+
+// Arrives, and holds the lap open until that many bytes have been copied.
+DEVICE void expect_bytes(Signal* signal, int bytes) {
+  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
+               :: "r"(shared_address(signal)), "r"(bytes) : "memory");
+}
+
+// Traps after 2^33 cycles, some seconds, so that no fault can leave a kernel spinning.
+DEVICE void wait_for_signal(Signal* signal, int lap_parity) {
+  asm volatile(R"({
+    .reg .pred done, late;
+    .reg .u64 deadline, now;
+    mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;
+    @done bra DONE;
+    mov.u64 deadline, %%clock64;
+    add.u64 deadline, deadline, 0x200000000;
+  AGAIN:
+    mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;
+    @done bra DONE;
+    mov.u64 now, %%clock64;
+    setp.gt.u64 late, now, deadline;
+    @!late bra AGAIN;
+    trap;
+  DONE:
+  })" :: "r"(shared_address(signal)), "r"(lap_parity) : "memory");
+}
+
+struct alignas(64) TensorMap {
+  char opaque[128];
+};
+#define TENSOR_MAP_PARAMETER const __grid_constant__ TensorMap
+
+DEVICE void prefetch_tensor_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory");
+}
+
+DEVICE void copy_bytes(void* to, const void* from, int bytes, Signal* signal) {
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+               :: "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(signal))
+               : "memory");
+}
+
+// The map's box of a matrix, as swizzled lines. What lies outside the matrix becomes zeros.
+DEVICE void copy_rows(void* to, const TensorMap& map, int k, int row, Signal* signal) {
+  asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%2, %3}], [%4];"
+               :: "r"(shared_address(to)), "l"(&map), "r"(k), "r"(row), "r"(shared_address(signal))
+               : "memory");
+}
+
+// The same for one tap of successive windows, the first of which has its corner at (x, y).
+DEVICE void copy_pixels(void* to, const TensorMap& map, int channel, int x, int y, int image,
+                        unsigned short tap_x, unsigned short tap_y, Signal* signal) {
+  asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};"
+               :: "r"(shared_address(to)), "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image),
+                  "r"(shared_address(signal)), "h"(tap_x), "h"(tap_y) : "memory");
+}
+
+DEVICE void begin_multiplies() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+DEVICE void commit_multiplies() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+
+template <int STILL_PENDING>
+DEVICE void wait_for_multiplies() {
+  asm volatile("wgmma.wait_group.sync.aligned %0;" :: "n"(STILL_PENDING) : "memory");
+}
+
+// Keeps the compiler from reading a sum before the wait that precedes this call.
+DEVICE void pin_register(float& value) { asm volatile("" : "+f"(value) :: "memory"); }
+
+// The shuffle shows the compiler that the value is the same in every lane.
+DEVICE int warpgroup_index() { return __shfl_sync(~0u, threadIdx.x / 128, 0); }
+
+// A place in shared memory as wgmma wants it, counted in 16-byte chunks.
+typedef unsigned ChunkAddress;
+DEVICE ChunkAddress chunk_address(const char* byte) { return (shared_address(byte) & 0x3ffff) >> 4; }
+
+// Describes lines of 128 swizzled bytes, whose groups of eight lie 1,024 bytes apart.
+DEVICE unsigned long long describe_lines(ChunkAddress first) {
+  return 1ull << 62 | (1024ull >> 4) << 32 | (first + (1u << 16));
+}
+
+// The instruction names every register, so each width needs its own text.
+#define SUMS_8 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define SUMS_16 SUMS_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define SUMS_24 SUMS_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define SUMS_32 SUMS_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define SUMS_40 SUMS_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define SUMS_48 SUMS_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define SUMS_56 SUMS_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define SUMS_64 SUMS_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define SUMS_72 SUMS_64 ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define SUMS_80 SUMS_72 ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define SUMS_88 SUMS_80 ", %80, %81, %82, %83, %84, %85, %86, %87"
+#define SUMS_96 SUMS_88 ", %88, %89, %90, %91, %92, %93, %94, %95"
+#define SUMS_104 SUMS_96 ", %96, %97, %98, %99, %100, %101, %102, %103"
+#define SUMS_112 SUMS_104 ", %104, %105, %106, %107, %108, %109, %110, %111"
+#define SUMS_120 SUMS_112 ", %112, %113, %114, %115, %116, %117, %118, %119"
+#define SUMS_128 SUMS_120 ", %120, %121, %122, %123, %124, %125, %126, %127"
+#define BIND_8(i)                                                            \
+  "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]),     \
+  "+f"(sums[i + 4]), "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
+#define BIND_16(i) BIND_8(i), BIND_8(i + 8)
+#define BIND_32(i) BIND_16(i), BIND_16(i + 16)
+#define BIND_64(i) BIND_32(i), BIND_32(i + 32)
+
+#define WGMMA(shape_and_types, count, next, options, ...)                                      \
+  asm volatile("wgmma.mma_async.sync.aligned." shape_and_types " {" SUMS_##count "}, %" #count \
+               ", %" #next options ";"                                                         \
+               : __VA_ARGS__ : "l"(describe_lines(left)), "l"(describe_lines(right)))
+
+// Starts adding a product of 64 rows and `columns` columns, over 32 bytes of depth.
+#define DEFINE_MULTIPLY(columns, count, next, ...)                                           \
+  template <typename Element>                                                                \
+  DEVICE void multiply_lines(float (&sums)[count], ChunkAddress left, ChunkAddress right) {  \
+    if constexpr (sizeof(Element) == 2)                                                      \
+      WGMMA("m64n" #columns "k16.f32.f16.f16", count, next, ", 1, 1, 1, 0, 0", __VA_ARGS__); \
+    else                                                                                     \
+      WGMMA("m64n" #columns "k8.f32.tf32.tf32", count, next, ", 1, 1, 1", __VA_ARGS__);      \
+  }
+
+DEFINE_MULTIPLY(16, 8, 9, BIND_8(0))
+DEFINE_MULTIPLY(32, 16, 17, BIND_16(0))
+DEFINE_MULTIPLY(48, 24, 25, BIND_16(0), BIND_8(16))
+DEFINE_MULTIPLY(64, 32, 33, BIND_32(0))
+DEFINE_MULTIPLY(80, 40, 41, BIND_32(0), BIND_8(32))
+DEFINE_MULTIPLY(96, 48, 49, BIND_32(0), BIND_16(32))
+DEFINE_MULTIPLY(128, 64, 65, BIND_64(0))
+DEFINE_MULTIPLY(192, 96, 97, BIND_64(0), BIND_32(64))
+DEFINE_MULTIPLY(256, 128, 129, BIND_64(0), BIND_64(64))
