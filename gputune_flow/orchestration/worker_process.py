@@ -18,8 +18,8 @@ class Worker(ProcessWorker):
     """Starts runs with this very Python, in such a way that they end when it does."""
 
     @classmethod
-    def __dispatch_key__(cls) -> None:
-        """Stays out of Prefect's registry, where its own class has the type `process`."""
+    def __dispatch_key__(cls) -> str:
+        return "gputune-process"  # in Prefect's registry, `process` remains its own class
 
     async def run(
         self, flow_run: Any, configuration: Any, task_status: Any = None
