@@ -32,7 +32,7 @@ class Dataflow:
         return node in self.graph and len(self.graph.succ[node]) > 1
 
     def rewritten(self, rule: Callable[[Kind], Node | None], kind: type[Kind]) -> "Dataflow":
-        """Offers each node of a kind to `rule`, which may build a replacement from earlier nodes."""
+        """`rule` may replace each node of a kind, by one that it builds from earlier nodes."""
         replacements: dict[Node, Node] = {}
         added: dict[Node, list[Node]] = {}
         known = set(self.nodes)

@@ -24,7 +24,7 @@ def lower(
     precision: Precision,
     refused: Mapping[str, str] = MappingProxyType({}),
 ) -> Program:
-    """`refused` sends nodes to ONNX Runtime, by name, each with a reason. `model` is not changed."""
+    """`refused` names nodes for ONNX Runtime, each with a reason. `model` is not changed."""
     if target == "cpu":
         precision = "fp32"
     units, nodes = fuse(simplify(translate(model, refused)))

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import Literal
 
 import numpy as np
 
 from gputune_flow.graph import views
 from gputune_flow.graph.layout import Shape
+from gputune_flow.graph.program import SegmentStep, Tensor
 from gputune_flow.graph.views import Chain, Move
 from gputune_flow.workloads import Operation
 from gputune_flow.workloads.expression import (
@@ -18,8 +19,7 @@ from gputune_flow.workloads.expression import (
     value_type_of,
 )
 
-if TYPE_CHECKING:
-    from gputune_flow.graph.program import SegmentStep, Tensor
+ReductionMode = Literal["max", "min", "sum", "mean"]
 
 _ARRAY_TYPES = {"float": np.float32, "int": np.int64, "bool": np.bool_}
 
@@ -108,14 +108,14 @@ class Concat(Node):
 class Segment(Node):
     """ONNX Runtime's work. Its inputs are, in order, the step's inputs that can have a pointer."""
 
-    step: "SegmentStep"
+    step: SegmentStep
 
 
 @dataclass(eq=False, repr=False)
 class Output(Node):
     """An output of the model. It has no input if only ONNX Runtime can hold it."""
 
-    tensor: "Tensor"
+    tensor: Tensor
 
 
 # Passes look for the next three kinds, and then replace what is left of them.
@@ -128,9 +128,10 @@ class BatchNorm(Node):
 
 
 @dataclass(eq=False, repr=False)
-class Mean(Node):
+class Reduction(Node):
     """The reduced axes are kept, with size 1."""
 
+    mode: ReductionMode
     axes: Shape
 
 

@@ -8,11 +8,10 @@ import onnx_ir as ir
 from gputune_flow.graph import tensors
 from gputune_flow.graph.partition import subgraphs, values_read
 from gputune_flow.graph.program import FallbackNode, SegmentStep
+from gputune_flow.graph.source.folding import RANDOM_OPS
+from gputune_flow.graph.source.limits import static_shape
+from gputune_flow.graph.source.value_types import type_of
 
-RANDOM_OPS = frozenset(
-    {"Bernoulli", "Multinomial", "Dropout"}
-    | {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
 _FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
 
 
@@ -37,8 +36,8 @@ def cut_segment(
             initializer.name = str(value.name)
         elif value.producer() not in reasons:
             inputs.append(value)
-    proto.graph.input.extend(map(ir.serde.serialize_value, inputs))
-    proto.graph.output.extend(map(ir.serde.serialize_value, outputs))
+    proto.graph.input.extend(map(_declaration, inputs))
+    proto.graph.output.extend(map(_declaration, outputs))
     step = SegmentStep(
         proto,
         tuple(map(tensors.describe, inputs)),
@@ -49,14 +48,17 @@ def cut_segment(
     return step, inputs
 
 
+def _declaration(value: ir.Value) -> onnx.ValueInfoProto:
+    return onnx.ValueInfoProto(name=value.name, type=type_of(value))
+
+
 def _is_capturable(nodes: Collection[ir.Node]) -> bool:
     """Whether every run launches the same work on the same memory."""
     if any(subgraphs(node) or node.op_type in RANDOM_OPS for node in nodes):
         return False
     values = (value for node in nodes for value in (*node.inputs, *node.outputs))
     return all(
-        tensors.static_shape(value) is not None
-        and tensors.dtype_name(value) not in (None, "object")
+        static_shape(value) is not None and tensors.dtype_name(value) not in (None, "object")
         for value in values
         if value is not None and value.name
     )

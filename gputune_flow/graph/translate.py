@@ -9,7 +9,9 @@ from gputune_flow.graph.dataflow import Dataflow, attribute, upstream
 from gputune_flow.graph.nodes import Compute, Given, Node, Output, Segment, constant
 from gputune_flow.graph.ops import TRANSLATIONS, Call, UnsupportedError
 from gputune_flow.graph.partition import partition, subgraphs, values_read
-from gputune_flow.graph.segment import RANDOM_OPS, cut_segment
+from gputune_flow.graph.segment import cut_segment
+from gputune_flow.graph.source.folding import RANDOM_OPS
+from gputune_flow.graph.source.limits import static_shape
 from gputune_flow.workloads import Conv, Matmul
 from gputune_flow.workloads.expression import value_type_of
 
@@ -109,13 +111,13 @@ def _translate_node(
     for value in needed:
         if value not in results:
             raise UnsupportedError("kernels compute only its first output")
-        if results[value].shape != tensors.static_shape(value):
+        if results[value].shape != static_shape(value):
             raise UnsupportedError("its declared shape does not follow from its inputs")
     return {value: results[value] for value in needed}
 
 
 def _given(value: ir.Value, *segment: Node) -> Given:
-    dtype, shape = tensors.dtype_name(value), tensors.static_shape(value)
+    dtype, shape = tensors.dtype_name(value), static_shape(value)
     assert dtype is not None and shape is not None
     return Given(shape, value_type_of(dtype), segment, value.name or "", dtype)
 

@@ -98,8 +98,8 @@ class Draft:
         axes = _merged_axes(operands, len(sizes), leader=len(self.inputs))
         unit = (1, (0,) * len(operands))
         if isinstance(self.operation, Matmul):
-            rows = max((axis for axis in axes if axis[1][1] == 0), default=unit)
-            axes = [*(axis for axis in axes if axis is not rows), rows]
+            rows = [axis for axis in axes if axis[1][1] == 0]  # the right side repeats along them
+            axes = [axis for axis in axes if axis not in rows] + (rows or [unit])
         regrouped = []
         for index, operand in enumerate(operands):
             own = [(size, strides[index]) for size, strides in axes or [unit]]

@@ -1,6 +1,5 @@
 """One use of an ONNX operator as its translation sees it, and the table of translations."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +9,9 @@ import onnx_ir as ir
 
 from gputune_flow.graph import tensors
 from gputune_flow.graph.layout import Shape
-from gputune_flow.graph.nodes import Node, constant
-
-_GELU_CONSTANTS = (math.sqrt(2 / math.pi), 0.044715, 0.044715 * math.sqrt(2 / math.pi))
+from gputune_flow.graph.literals import is_structural
+from gputune_flow.graph.nodes import Node, broadcast, constant, literal
+from gputune_flow.graph.source.limits import static_shape
 
 
 class UnsupportedError(Exception):
@@ -46,7 +45,9 @@ class Call:
             return self.node_for(value)
         # A new node for each use: exporters share equal weights, which must not change a task.
         array = value.const_value.numpy()
-        return constant(array, is_literal=array.ndim == 0 and _is_structural(array))
+        if array.dtype == np.bool_ and array.all():  # the part of a mask that hides nothing
+            return broadcast(literal(True, "bool"), array.shape)
+        return constant(array, is_literal=array.ndim == 0 and is_structural(array))
 
     def float_input(self, index: int = 0) -> Node:
         node = self.input(index)
@@ -69,7 +70,7 @@ class Call:
         return None if found is None else [int(each) for each in found]
 
     def output_shape(self, index: int = 0) -> Shape:
-        shape = tensors.static_shape(self.node.outputs[index])
+        shape = static_shape(self.node.outputs[index])
         if shape is None:
             raise UnsupportedError("a shape is not known until the model runs")
         return shape
@@ -85,22 +86,3 @@ def translates(*op_types: str) -> Callable[[Translation], Translation]:
         return translation
 
     return register
-
-
-def _is_structural(scalar: np.ndarray) -> bool:
-    """Whether a number looks written by a person. A learned one must stay out of the task."""
-    number = abs(float(scalar))
-    if scalar.dtype.kind != "f" or not 1e-30 < number < 1e30:
-        return True
-    precision = float(np.finfo(scalar.dtype).eps)
-    if any(math.isclose(number, known, rel_tol=1e-6 + precision) for known in _GELU_CONSTANTS):
-        return True
-    # Short decimals, and what is derived from a size: 1/n, square roots and fourth roots.
-    sizes = (round(number**power) for power in (-4, -2, -1, 2))
-    derived = [
-        size ** (1 / power)
-        for size, power in zip(sizes, (-4, -2, -1, 2), strict=True)
-        if 0 < size <= 1024
-    ]
-    candidates = (float(f"{number:.4g}"), *derived)
-    return any(math.isclose(number, each, rel_tol=precision) for each in candidates)

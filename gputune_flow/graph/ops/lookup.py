@@ -47,11 +47,13 @@ def take(table: Node, indices: Mapping[int, ArrayLike]) -> Node:
 def gather(call: Call) -> Node:
     table, indices, shape = call.input(0), call.input(1), call.output_shape()
     axis = call.attribute("axis", 0) % len(table.shape)
-    if call.is_constant(1) and indices.size == 1:
-        index = call.array(1).item()
-        if not -table.shape[axis] <= index < table.shape[axis]:
-            raise UnsupportedError("its index is out of range")
-        return reshape(cut(table, axis, index % table.shape[axis], 1), shape)
+    if call.is_constant(1):
+        listed, size = call.array(1).ravel().astype(np.int64), table.shape[axis]
+        if listed.min() < -size or listed.max() >= size:
+            raise UnsupportedError("an index is out of range")
+        step, *other_steps = np.unique(np.diff(listed % size)).tolist() or [1]
+        if step > 0 and not other_steps:
+            return reshape(cut(table, axis, int(listed[0] % size), listed.size, step), shape)
     end = axis + len(indices.shape)
     position = reshape(indices, indices.shape + (1,) * (len(shape) - end))
     return look_up(table, shape, {axis: position}, [*range(axis), *range(end, len(shape))])

@@ -2,10 +2,10 @@
 
 from itertools import accumulate, chain
 
-from gputune_flow.graph import tensors
 from gputune_flow.graph.nodes import Concat, Node, broadcast, cut, permute, reshape
 from gputune_flow.graph.ops.call import Call, UnsupportedError, translates
 from gputune_flow.graph.ops.lookup import take
+from gputune_flow.graph.source.limits import static_shape
 
 
 @translates("Identity")
@@ -78,7 +78,7 @@ def split(call: Call) -> list[Node]:
 @translates("Concat")
 def concat(call: Call) -> Node:
     shape = call.output_shape()
-    shapes = (tensors.static_shape(call.value(index)) for index in range(len(call.node.inputs)))
+    shapes = (static_shape(call.value(index)) for index in range(len(call.node.inputs)))
     parts = tuple(call.input(index) for index, own in enumerate(shapes) if not own or all(own))
     if len(parts) == 1:
         return parts[0]

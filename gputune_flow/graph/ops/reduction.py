@@ -1,51 +1,44 @@
 """Reductions over whole axes."""
 
-import math
-from collections.abc import Iterable
-from typing import Literal
-
 from gputune_flow.graph.layout import Shape
-from gputune_flow.graph.nodes import Mean, Node, apply, compute, permute, reshape
+from gputune_flow.graph.nodes import (
+    Node,
+    Reduction,
+    ReductionMode,
+    apply,
+    compute,
+    permute,
+    reshape,
+)
 from gputune_flow.graph.ops.call import Call, UnsupportedError, translates
 from gputune_flow.workloads import Reduce
 
 
-def sorted_axes(axes: Iterable[int], rank: int) -> Shape:
-    return tuple(sorted({axis % rank for axis in axes}))
+def reduced(x: Node, axes: Shape, mode: ReductionMode) -> Node:
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    return Reduction(shape, "float", (x,), mode, axes)
 
 
-def _kept_shape(x: Node, axes: Shape) -> Shape:
-    return tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-
-
-def reduced(x: Node, axes: Shape, mode: Literal["max", "min", "sum"]) -> Node:
-    """The reduced axes are kept, with size 1."""
-    shape = _kept_shape(x, axes)
-    if shape == x.shape:
-        return x
-    others = [axis for axis in range(len(shape)) if axis not in axes]
-    result = compute(Reduce(mode), [shape[axis] for axis in others], permute(x, (*others, *axes)))
-    return reshape(result, shape)
-
-
-def mean(x: Node, axes: Shape) -> Node:
-    return Mean(_kept_shape(x, axes), "float", (x,), axes)
-
-
-def mean_as_sum(node: Mean) -> Node:
+def as_kernel(node: Reduction) -> Node:
     (x,) = node.inputs
-    return reduced(x, node.axes, "sum") * (1 / math.prod(x.shape[axis] for axis in node.axes))
+    if x.shape == node.shape:
+        return x
+    others = [axis for axis in range(len(x.shape)) if axis not in node.axes]
+    operation = Reduce("sum" if node.mode == "mean" else node.mode)
+    shape = [x.shape[axis] for axis in others]
+    result = compute(operation, shape, permute(x, (*others, *node.axes)))
+    return reshape(result * (node.size / x.size) if node.mode == "mean" else result, node.shape)
 
 
 @translates("GlobalAveragePool", "GlobalMaxPool")
 def global_pool(call: Call) -> Node:
     x = call.float_input()
-    axes = tuple(range(2, len(x.shape)))
-    return reduced(x, axes, "max") if call.node.op_type == "GlobalMaxPool" else mean(x, axes)
+    is_average = call.node.op_type == "GlobalAveragePool"
+    return reduced(x, tuple(range(2, len(x.shape))), "mean" if is_average else "max")
 
 
 _REDUCTIONS = {
-    "ReduceMean": mean,
+    "ReduceMean": lambda x, axes: reduced(x, axes, "mean"),
     "ReduceSum": lambda x, axes: reduced(x, axes, "sum"),
     "ReduceMax": lambda x, axes: reduced(x, axes, "max"),
     "ReduceMin": lambda x, axes: reduced(x, axes, "min"),
@@ -62,5 +55,5 @@ def reduction(call: Call) -> Node:
     if not axes and call.attribute("noop_with_empty_axes"):
         raise UnsupportedError("it reduces no axis")
     rank = len(x.shape)
-    result = _REDUCTIONS[call.node.op_type](x, sorted_axes(axes or range(rank), rank))
-    return reshape(result, call.output_shape())
+    ordered = tuple(sorted({axis % rank for axis in axes or range(rank)}))
+    return reshape(_REDUCTIONS[call.node.op_type](x, ordered), call.output_shape())

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gputune_flow.graph import tensors
 from gputune_flow.graph.nodes import Node, along, constant
 from gputune_flow.graph.ops.call import Call, UnsupportedError, translates
 from gputune_flow.graph.ops.lookup import take
+from gputune_flow.graph.source.limits import static_shape
 
 _ROUNDINGS = {
     "round_prefer_floor": lambda position: np.ceil(position - 0.5),
@@ -46,7 +46,7 @@ def _scales(call: Call, x: Node) -> np.ndarray:
     index = 2 if call.opset >= 11 else 1
     if call.opset < 9:
         return np.array(call.attribute("scales"), np.float32)
-    if not call.has(index) or tensors.static_shape(call.value(index)) == (0,):
+    if not call.has(index) or static_shape(call.value(index)) == (0,):
         call.array(3)
         return np.array(call.output_shape(), np.float32) / np.array(x.shape, np.float32)
     scales = np.ones(len(x.shape), np.float32)

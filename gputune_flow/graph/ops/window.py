@@ -38,7 +38,7 @@ def window_of(call: Call, image: Shape, taps: Sequence[int], transposed: bool = 
         for axis in range(rank):
             reach = (coarse[axis + 2] - 1) * strides[axis] + (taps[axis] - 1) * dilations[axis] + 1
             total = reach + extra[axis] - fine[axis + 2]
-            if total < 0 and (transposed or call.node.op_type != "Conv" or total < -1):
+            if total < -1 and not transposed:  # where the windows then start is not specified
                 raise UnsupportedError("its automatic padding is negative")
             total = max(total, 0)
             before[axis] = total // 2 if mode == "SAME_UPPER" else total - total // 2

@@ -3,12 +3,20 @@
 from gputune_flow.graph.dataflow import Dataflow
 from gputune_flow.graph.passes.attention import fuse_attention
 from gputune_flow.graph.passes.batch_norm import fold_batch_norm
+from gputune_flow.graph.passes.growing_concats import nest_growing_concats
 from gputune_flow.graph.passes.norms import recognise_norms
 from gputune_flow.graph.passes.padding import fold_padding
 from gputune_flow.graph.passes.sibling_matmuls import merge_sibling_matmuls
 
 # Attention comes before the merging: it takes the scales off the projections of Q and K.
-_PASSES = (fold_padding, fold_batch_norm, recognise_norms, fuse_attention, merge_sibling_matmuls)
+_PASSES = (
+    nest_growing_concats,
+    fold_padding,
+    fold_batch_norm,
+    recognise_norms,
+    fuse_attention,
+    merge_sibling_matmuls,
+)
 
 
 def simplify(flow: Dataflow) -> Dataflow:

@@ -2,10 +2,12 @@
 
 import math
 from functools import partial
+from itertools import pairwise
 
 from gputune_flow.graph import views
 from gputune_flow.graph.dataflow import Dataflow
 from gputune_flow.graph.layout import Layout, Shape
+from gputune_flow.graph.literals import is_structural
 from gputune_flow.graph.nodes import (
     Compute,
     Map,
@@ -49,22 +51,7 @@ def _attention(flow: Dataflow, node: Compute) -> Node | None:
         return None
 
     heads = _batch_and_heads(queries, keys, values)
-    extras: list[Node] = []
-
-    def extra(source: Node) -> Expression:
-        extras.append(reshape(source, (*heads, *weights.shape[-2:])))
-        return read(Attention.arity + len(extras) - 1)
-
-    scores = RESULT
-    for scale in query_scales + key_scales:
-        scores = Expression("mul", (scores, extra(broadcast(scale, path[0].shape))))
-    for before, step in zip(path, path[1:], strict=False):
-        if isinstance(step, Map):
-            if step.op == "div" and (inverse := _inverse_scale(step.inputs[1])):
-                scores = Expression("mul", (scores, extra(broadcast(inverse, step.shape))))
-            else:
-                inputs = tuple(scores if each is before else extra(each) for each in step.inputs)
-                scores = Expression(step.op, inputs)
+    scores, extras = _scores(path, query_scales + key_scales, (*heads, *weights.shape[-2:]))
     operands = (reshape(each, (*heads, *each.shape[-2:])) for each in (queries, keys, values))
     operation = Attention(scores, empty_rows_zero)
     return reshape(compute(operation, (*heads, *node.shape[-2:]), *operands, *extras), node.shape)
@@ -107,34 +94,55 @@ def _path_from_matmul(flow: Dataflow, node: Node, length: int) -> list[Node] | N
     return None
 
 
-def _inverse_scale(divisor: Node) -> Node | None:
-    found = patterns.scalar(divisor)
-    if found is None or not found.is_literal or not found.array.item():
-        return None
-    return literal(1 / found.array.item())
+def _scores(path: list[Node], scales: list[Node], shape: Shape) -> tuple[Expression, list[Node]]:
+    """The work along the path as an expression, and the further inputs that it reads."""
+    extras: list[Node] = []
+
+    def extra(source: Node) -> Expression:
+        is_scalar = source.size == 1
+        extras.append(broadcast(source, shape) if is_scalar else reshape(source, shape))
+        return read(Attention.arity + len(extras) - 1)
+
+    scores = RESULT
+    for scale in scales:
+        scores = Expression("mul", (scores, extra(scale)))
+    for before, step in pairwise(path):
+        if scaling := _scaling(step):
+            scores = Expression("mul", (scores, extra(scaling[1])))
+        elif isinstance(step, Map):
+            inputs = tuple(scores if each is before else extra(each) for each in step.inputs)
+            scores = Expression(step.op, inputs)
+    return scores, extras
+
+
+def _scaling(node: Node) -> tuple[Node, Node] | None:
+    """The node as a tensor times a constant scalar."""
+    for op in ("mul", "div"):
+        for x, other in patterns.arguments(node, op):
+            if (found := patterns.scalar(other)) is None:
+                continue
+            if is_structural(found.array) and (number := found.array.item()):
+                return x, literal(number if op == "mul" else 1 / number)
+            return x, reshape(found, ()) if op == "mul" else apply("div", 1, reshape(found, ()))
+    return None
 
 
 def _unscaled(flow: Dataflow, node: Node) -> tuple[Node, list[Node]]:
     """Q or K without the constant factor on it, which the scores can apply at no cost."""
     base, chain = patterns.behind_views(node)
-    for op in ("mul", "div") if not flow.is_shared(base) else ():
-        for x, other in patterns.arguments(base, op):
-            if found := patterns.scalar(other):
-                factor = reshape(found, ())
-                if op == "div":
-                    factor = _inverse_scale(found) or apply("div", 1, factor)
-                return viewed(x, chain), [factor]
-    return node, []
+    if flow.is_shared(base) or (scaling := _scaling(base)) is None:
+        return node, []
+    return viewed(scaling[0], chain), [scaling[1]]
 
 
 def _batch_and_heads(*operands: Node) -> Shape:
-    """Two axes for the batch, cut where the operands' strides change if they do."""
+    """Two axes for the batch. A single one is cut where an operand's stride changes."""
     *batch, _, _ = operands[0].shape
     count = math.prod(batch)
-    for operand in operands:
+    heads = batch[-1] if batch else 1
+    for operand in operands if heads == count else ():
         base, chain = patterns.behind_views(reshape(operand, (count, *operand.shape[-2:])))
         layout = views.layout_through(Layout.dense(base.shape), chain)
         if layout is not None and len(layout.axes[0]) == 2:
             return tuple(size for size, _ in layout.axes[0])
-    heads = batch[-1] if batch else 1
     return count // heads, heads

@@ -1,56 +1,97 @@
-"""Recognise layer norm and RMS norm where an exporter spelled them out."""
+"""Recognise layer norm, RMS norm and softmax where an exporter spelled them out."""
 
 from collections.abc import Iterator
 
 from gputune_flow.graph.dataflow import Dataflow
-from gputune_flow.graph.nodes import Map, Mean, Node, View
+from gputune_flow.graph.layout import Shape
+from gputune_flow.graph.nodes import Map, Node, Reduction
 from gputune_flow.graph.ops.normalization import normalized
-from gputune_flow.graph.ops.reduction import mean_as_sum
+from gputune_flow.graph.ops.reduction import as_kernel
 from gputune_flow.graph.passes.patterns import arguments, behind_views, number
 from gputune_flow.graph.views import Broadcast
 from gputune_flow.workloads import Normalize
 
 
 def recognise_norms(flow: Dataflow) -> Dataflow:
-    """The means that are part of no norm become sums."""
-    return flow.rewritten(_norm, Map).rewritten(mean_as_sum, Mean)
+    """The reductions that are part of no norm become kernels of their own."""
+    flow = flow.rewritten(lambda node: _norm(node) or _expanded_norm(node) or _softmax(node), Map)
+    return flow.rewritten(as_kernel, Reduction)
 
 
 def _norm(node: Map) -> Node | None:
+    """`x / sqrt(mean(x * x) + epsilon)`, where x may have had its mean taken off."""
     for x, spread, gain in _divisions_by_root(node):
-        for inside, added in arguments(spread, "add"):
-            variance, epsilon = _unstretched(inside), number(added)
-            if epsilon is None or not isinstance(variance, Mean):
-                continue
-            if len(variance.shape) != len(x.shape) or x.shape != node.shape:
-                continue
-            if not any(a is b and _same(a, x) for a, b in arguments(variance.inputs[0], "mul")):
-                continue
-            if (raw := _uncentred(x, variance)) is None:
-                result = normalized(x, variance.axes, Normalize("rms", epsilon))
-            else:
-                result = normalized(raw, variance.axes, Normalize("layer", epsilon))
-            return result if gain is None else result * gain
+        for squared, axes, epsilon in _variances(spread):
+            if _same(squared, x):
+                raw = _uncentred(x, "mean", axes)
+                result = normalized(raw or x, axes, Normalize("layer" if raw else "rms", epsilon))
+                return result if gain is None else result * gain
     return None
 
 
-def _divisions_by_root(node: Map) -> Iterator[tuple[Node, Node, Node | None]]:
+def _expanded_norm(node: Map) -> Node | None:
+    """TensorFlow's `x * factor + (bias - mean * factor)`."""
+    for scaled, offset in arguments(node, "add"):
+        for x, spread, gain in _divisions_by_root(scaled):
+            for squared, axes, epsilon in _variances(spread):
+                if _uncentred(squared, "mean", axes) is not x:
+                    continue
+                for bias, shift in arguments(_unstretched(offset), "sub"):
+                    for centre, factor in arguments(shift, "mul"):
+                        is_same_factor = any(
+                            first is x and _unstretched(second) is _unstretched(factor)
+                            for first, second in arguments(scaled, "mul")
+                        )
+                        if is_same_factor and _reduces(centre, x, "mean") == axes:
+                            result = normalized(x, axes, Normalize("layer", epsilon))
+                            return (result if gain is None else result * gain) + bias
+    return None
+
+
+def _softmax(node: Map) -> Node | None:
+    """`exp(x - max(x))`, divided by its sum."""
+    for powers, total in arguments(node, "div"):
+        for (shifted,) in arguments(powers, "exp"):
+            if (axes := _reduces(total, powers, "sum")) and (x := _uncentred(shifted, "max", axes)):
+                return normalized(x, axes, Normalize("softmax"))
+    return None
+
+
+def _divisions_by_root(node: Node) -> Iterator[tuple[Node, Node, Node | None]]:
     """Each way to read the node as `x / sqrt(spread)`, perhaps times a gain."""
     for x, divisor in arguments(node, "div"):
         for (spread,) in arguments(_unstretched(divisor), "sqrt"):
             yield x, spread, None
     for x, factor in arguments(node, "mul"):
-        for scale, gain in ((factor, None), *arguments(factor, "mul")):
+        for scale, gain in ((factor, None), *arguments(_unstretched(factor), "mul")):
             for one, divisor in arguments(_unstretched(scale), "div"):
                 for (spread,) in arguments(divisor, "sqrt") if number(one) == 1 else ():
                     yield x, spread, gain
 
 
-def _uncentred(x: Node, variance: Mean) -> Node | None:
-    for raw, subtracted in arguments(x, "sub"):
-        centre = _unstretched(subtracted)
-        if isinstance(centre, Mean) and centre.inputs == (raw,) and centre.axes == variance.axes:
-            return raw
+def _variances(spread: Node) -> Iterator[tuple[Node, Shape, float]]:
+    """Each way to read it as `mean(x * x) + epsilon`: x, the axes and epsilon."""
+    for inside, added in arguments(spread, "add"):
+        mean, epsilon = _unstretched(inside), number(added)
+        if epsilon is not None and isinstance(mean, Reduction) and mean.mode == "mean":
+            for first, second in arguments(mean.inputs[0], "mul"):
+                if first is second:
+                    yield first, mean.axes, epsilon
+
+
+def _uncentred(node: Node, mode: str, axes: Shape) -> Node | None:
+    """x, if the node is x less its own mean or maximum."""
+    for x, subtracted in arguments(node, "sub"):
+        if _reduces(subtracted, x, mode) == axes:
+            return x
+    return None
+
+
+def _reduces(node: Node, x: Node, mode: str) -> Shape | None:
+    """The axes, if the node is such a reduction of x."""
+    found = _unstretched(node)
+    if isinstance(found, Reduction) and (found.mode, found.inputs) == (mode, (x,)):
+        return found.axes
     return None
 
 
@@ -67,6 +108,4 @@ def _same(first: Node, second: Node) -> bool:
     if isinstance(first, Map) and isinstance(second, Map) and first.op == second.op:
         pairs = zip(first.inputs, second.inputs, strict=True)
         return all(behind_views(a) == behind_views(b) for a, b in pairs)
-    return first is second or (
-        isinstance(first, View) and behind_views(first) == behind_views(second)
-    )
+    return behind_views(first) == behind_views(second)

@@ -29,9 +29,10 @@ def merge_sibling_matmuls(flow: Dataflow) -> Dataflow:
     for node in flow.nodes:
         projection = _projection(flow, node)
         # A slice can take no epilogue, and cannot be written in the place of an output.
-        if projection and projection.result not in leaving:
-            if not any(isinstance(user, Map) for user in flow.users(projection.result)):
-                by_input[patterns.behind_views(node.inputs[0])].append(projection)
+        if projection is None or projection.result in leaving:
+            continue
+        if not any(isinstance(user, Map) for user in flow.users(projection.result)):
+            by_input[patterns.behind_views(node.inputs[0])].append(projection)
     families = {each.result: family for family in by_input.values() for each in family}
     slices: dict[Node, Node] = {}
 
