@@ -1,7 +1,6 @@
 """Run one ONNX Runtime set-up on the samples, and time it briefly."""
 
 from collections.abc import Sequence
-from functools import cache
 
 from gputune_flow.benchmark.accuracy import Sample, Values
 from gputune_flow.benchmark.peer import Peer, Setup
@@ -9,13 +8,15 @@ from gputune_flow.benchmark.timing import SCHEDULES, time_alone
 from gputune_flow.targets.device import open_device
 from gputune_flow.workloads import DeviceSpec
 
-_device = cache(open_device)
+
+def device_name(spec: DeviceSpec) -> str:
+    return open_device(spec).info.name
 
 
 def audition(
     setup: Setup, spec: DeviceSpec, example: Sample, inputs: Sequence[Values], timed: bool
 ) -> tuple[list[Values], float | None]:
     """The outputs for each of the inputs, and the median milliseconds."""
-    peer = Peer(setup, spec, _device(spec), example)
+    peer = Peer(setup, spec, open_device(spec), example)
     outputs = [peer.infer(each) for each in inputs]
     return outputs, time_alone(peer.run, SCHEDULES[spec.target]).median_ms if timed else None

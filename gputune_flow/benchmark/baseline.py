@@ -3,21 +3,23 @@
 import ctypes
 import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 import psutil
 
 from gputune_flow.benchmark.accuracy import Limits, judge, raised_limits, rejudge
-from gputune_flow.benchmark.audition import audition
+from gputune_flow.benchmark.audition import audition, device_name
 from gputune_flow.benchmark.dependence import holds_float16
 from gputune_flow.benchmark.isolation import CallFailedError, IsolatedCalls
 from gputune_flow.benchmark.peer import Setup
 from gputune_flow.benchmark.results import Accuracy, SetupResult
 from gputune_flow.benchmark.rewrites import Rewrite, rewrites_for, write_rewritten
 from gputune_flow.benchmark.truth import Case
+from gputune_flow.errors import GputuneError
 from gputune_flow.graph.source.model import SourceModel
 from gputune_flow.graph.source.ort import OrtError
 from gputune_flow.runtime.ort_sessions import SessionError
@@ -80,6 +82,7 @@ class BaselineSearch:
         self._native: Precision = "fp16" if holds_float16(self._graph) else native
         self._folder = tempfile.TemporaryDirectory(prefix="gputune-baseline-")
         self._auditions = IsolatedCalls()
+        self._aborted = False
         self._processes = [self._auditions]
         self._rewriters = ThreadPoolExecutor(self._parallel_rewrites())
         self._background = ThreadPoolExecutor(1)
@@ -91,6 +94,7 @@ class BaselineSearch:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._aborted = True
         self._rewriters.shutdown(wait=False, cancel_futures=True)
         for process in self._processes:
             process.abort()
@@ -186,16 +190,27 @@ class BaselineSearch:
         return Setup(self._path, precision, bound=case.stays_on_device, dimensions=case.dimensions)
 
     def _try(self, case: Case, setup: Setup, timed: bool) -> _Trial:
+        if self._aborted:
+            raise CancelledError
         samples = case.truth.samples
         arguments = (setup, self._spec, samples[0], [sample.inputs for sample in samples], timed)
         try:
-            if self._on_gpu or setup.rewrite:
+            if self._child_reaches_gpu if self._on_gpu else setup.rewrite:
                 answer = self._auditions.call(audition, *arguments, timeout=_TIMEOUT_SECONDS)
-            else:  # the file that gave the truth, on the provider that gave it
+            else:  # on the CPU, this file and provider have already given the truth
                 answer = audition(*arguments)
         except (CallFailedError, SessionError) as error:
             return _Trial(setup, failure=_first_words(error))
         return _Trial(setup, judge(case.truth, answer[0], case.limits), answer[1])
+
+    @cached_property
+    def _child_reaches_gpu(self) -> bool:
+        """Not so where the GPU admits one process only, or has no room for another context."""
+        try:
+            self._auditions.call(device_name, self._spec, timeout=_TIMEOUT_SECONDS)
+        except GputuneError:
+            return False
+        return True
 
     def _write(self, rewrite: Rewrite, path: Path, process: IsolatedCalls) -> Path | None:
         if rewrite == Rewrite():

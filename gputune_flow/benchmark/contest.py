@@ -1,5 +1,6 @@
 """Time a bundle beside ONNX Runtime, for one set of input shapes."""
 
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,6 +16,7 @@ from gputune_flow.benchmark.timing import (
     Blocks,
     Contender,
     interleave,
+    seconds_waited_for_a_core,
     speedup,
     summarise,
 )
@@ -103,10 +105,12 @@ def race(
     if spec.target == "cuda" and case.stays_on_device:
         ours["with_transfers"] = Contender(tuned.run_from_host(case), every_round=False)
     if untuned:
-        ours["untuned"] = Contender(untuned.public_run(case))
+        ours["untuned"] = Contender(untuned.public_run(case), every_round=False)
     peers = Peers(case, screening, spec, tuned.engine.device)
     contenders: dict[Any, Contender] = {**ours, **peers.contenders()}
+    started, waited = time.perf_counter(), seconds_waited_for_a_core()
     blocks = interleave(contenders, SCHEDULES[spec.target])
+    cpu_wait = (seconds_waited_for_a_core() - waited) / (time.perf_counter() - started)
     baseline = peers.fastest(blocks)
     ratio = speedup(blocks["tuned"], blocks[baseline]) if baseline else None
     found = {
@@ -116,6 +120,7 @@ def race(
         "verdict": ratio.verdict if ratio else None,
         "setups": peers.results,
         "profile": profile,
+        "cpu_wait": cpu_wait,
     }
     return result.model_copy(update=found), baseline
 

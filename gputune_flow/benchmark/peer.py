@@ -42,7 +42,7 @@ class Setup:
 class Peer:
     """Use it from the thread that made it: ONNX Runtime keeps a CUDA graph for each thread."""
 
-    run: Inference  # on the inputs that `infer` had last; ONNX Runtime synchronises by itself
+    _run: Inference
 
     def __init__(
         self, setup: Setup, spec: DeviceSpec, device: Device, example: Sample, threads: int = 0
@@ -57,9 +57,17 @@ class Peer:
             self._bind(spec, device)
         self.infer(example.inputs)  # the first run plans memory and captures the graph
 
+    def __del__(self) -> None:
+        for name in ("_run", "_session"):  # before the stream and the memory that they use
+            vars(self).pop(name, None)
+
+    def run(self) -> object:
+        """On the inputs that `infer` had last. ONNX Runtime synchronises by itself."""
+        return self._run()
+
     def infer(self, inputs: Values) -> Values:
         if not self.setup.bound:
-            self.run = partial(self._session.run, list(self._example.outputs), dict(inputs))
+            self._run = partial(self._session.run, list(self._example.outputs), dict(inputs))
             return dict(zip(self._example.outputs, self._checked_run(), strict=True))
         for name, array in inputs.items():
             if array.size:
@@ -83,11 +91,11 @@ class Peer:
             for name, array in arrays.items():
                 memories[name] = memory = device.allocate(max(array.nbytes, 1))
                 bind(name, spec.target, index, array.dtype.type, list(array.shape), memory.address)
-        self.run = partial(self._session.run_with_iobinding, binding)
+        self._run = partial(self._session.run_with_iobinding, binding)
 
     def _checked_run(self) -> Any:
         try:
-            return self.run()
+            return self._run()
         except Exception as error:  # its error types share no other base
             raise SessionError(f"ONNX Runtime cannot run the model: {error}") from error
 

@@ -1,6 +1,5 @@
 """The heavy hitters: where one inference spends its time."""
 
-import statistics
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -76,4 +75,4 @@ def _time_step(bound: BoundPlan, step: Step) -> float:
     estimate = min(stream.time(once), stream.time(once))
     repeats = max(1, min(_MOST_REPEATS, int(_LONG_ENOUGH / max(estimate, 1e-9))))
     repeated = bound.sequence([step] * repeats)
-    return statistics.median(stream.time(repeated) for _ in range(_TIMINGS)) / repeats
+    return min(stream.time(repeated) for _ in range(_TIMINGS)) / repeats

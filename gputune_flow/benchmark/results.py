@@ -3,18 +3,22 @@
 import math
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
 
 from gputune_flow.workloads import Precision
 
 Verdict = Literal["faster", "same", "slower", "incorrect"]
 Rule = Literal["relative_l2", "absolute", "exact", "near_ties", "random"]
 # JSON has neither NaN nor infinity: both are written as null, which reads back as NaN.
-Number = Annotated[float, BeforeValidator(lambda value: math.nan if value is None else value)]
+Number = Annotated[
+    float,
+    BeforeValidator(lambda value: math.nan if value is None else value),
+    PlainSerializer(lambda value: value if math.isfinite(value) else None),
+]
 
 
 class Result(BaseModel):
-    model_config = ConfigDict(frozen=True, ser_json_inf_nan="null", protected_namespaces=())
+    model_config = ConfigDict(frozen=True)
 
 
 class Timing(Result):
@@ -135,6 +139,7 @@ class ShapeResult(Result):
     ort_default: PeerTiming | None = None
     tensorrt: PeerTiming | None = None
     setups: list[SetupResult] = []
+    cpu_wait: Number | None = None  # the share of the timing in which it waited for a core
     launches: int = 0
     segments: int = 0
     input_bytes: int = 0

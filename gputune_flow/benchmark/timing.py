@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ Blocks = list[list[float]]  # seconds: for each round, the runs of that round's 
 Name = TypeVar("Name")
 
 _FEWEST_RUNS = 3  # in a block
+_LONGEST_BLOCK = 0.3  # seconds after which a slow model's block ends with fewer runs
 _MOST_RUNS = 100
 _WARM_RUNS = 2  # the caches still hold the last contender's weights
 _LONG_ENOUGH = 0.05  # seconds of warming after which a slow model needs no second run
@@ -65,6 +67,14 @@ def time_alone(run: Inference, schedule: Schedule) -> Timing:
     return summarise([_time_block(run, schedule.block_seconds) for _ in range(2)])
 
 
+def seconds_waited_for_a_core() -> float:
+    """How long other work has kept this thread from running; 0 where the system does not say."""
+    try:
+        return int(Path("/proc/thread-self/schedstat").read_text().split()[1]) / 1e9
+    except OSError:
+        return 0.0
+
+
 def summarise(blocks: Blocks) -> Timing:
     milliseconds = np.concatenate(blocks) * 1e3
     return Timing(
@@ -103,11 +113,14 @@ def _warm_up(run: Inference, seconds: float) -> None:
 
 def _time_block(run: Inference, seconds: float) -> list[float]:
     times: list[float] = []
-    deadline = time.perf_counter() + seconds
-    while len(times) < _FEWEST_RUNS or (len(times) < _MOST_RUNS and time.perf_counter() < deadline):
+    spent = 0.0
+    while len(times) < _MOST_RUNS and (
+        spent < seconds or (len(times) < _FEWEST_RUNS and spent < _LONGEST_BLOCK)
+    ):
         start = time.perf_counter()
         run()
         times.append(time.perf_counter() - start)
+        spent += times[-1]
     return times
 
 

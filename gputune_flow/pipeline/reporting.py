@@ -21,7 +21,8 @@ from gputune_flow.search.summary import ShardSummary
 from gputune_flow.workloads import DeviceSpec, Precision, Task, Workload
 
 _BY_EXACTNESS: tuple[Precision, ...] = ("fp16", "tf32", "fp32")
-_NOISY = 1.5  # p95 over the median
+_NOISY = 2.0  # p95 over the median
+_BUSY = 0.1  # the share of the time spent waiting for a core
 
 
 def make_report(
@@ -110,8 +111,6 @@ def search_warnings(summaries: Sequence[ShardSummary]) -> Iterator[str]:
         yield from summary.warnings
         if summary.diagnosis:
             yield f"Tuning stopped on {summary.label}: {summary.diagnosis}"
-    if disturbed := sum(summary.disturbed_trials for summary in summaries):
-        yield f"{disturbed} of the trials were timed under interference, and are marked so."
 
 
 def _mean_by_trials(summaries: Sequence[ShardSummary], name: str) -> float | None:
@@ -168,7 +167,11 @@ def _shape_warnings(shape: ShapeResult, manifest: Manifest) -> Iterator[str]:
         )
     if shape.tuned and shape.setups and not baseline:
         yield f"No ONNX Runtime set-up ran correctly for {shape.label}, so there is no baseline."
-    if any(x and x.p95_ms > _NOISY * x.median_ms for x in (shape.tuned, baseline)):
+    if baseline and any(each.status == "failed" for each in shape.setups):
+        yield f"Some ONNX Runtime set-ups failed for {shape.label}; the baseline is the best other."
+    if (shape.cpu_wait or 0) > _BUSY:
+        yield "Other work took the CPU during the benchmark. Time it again on a quiet machine."
+    elif any(x and x.p95_ms > _NOISY * x.median_ms for x in (shape.tuned, baseline)):
         yield "The timings are noisy: p95 is far above the median. Was the machine busy?"
     for output in shape.accuracy.outputs if shape.accuracy else ():
         if output.rule == "random":

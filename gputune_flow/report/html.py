@@ -28,7 +28,8 @@ def to_html(report: Report, earlier: Sequence[Report] = ()) -> str:
         name=report.model.name,
         subtitle=sections.subtitle(report),
         verdict=sections.verdict(report),
-        remarks=sections.remarks(report),
+        warnings=sections.warnings(report),
+        notes=sections.notes(report),
         tiles=_tiles(report),
         sections=[
             *sections.shapes_overview(report),

@@ -16,7 +16,8 @@ _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$!#@]|:(?=//)|(?<=www)\.|^[-+=]|(?<=\d)[.)
 def to_markdown(report: Report, earlier: Sequence[Report] = ()) -> str:
     """`earlier` runs, oldest first, add the change since the last one and the trend."""
     title = f"## {escape(report.model.name)}, {escape(sections.subtitle(report))}"
-    parts = [title, *map(_block, (sections.verdict(report), *sections.remarks(report)))]
+    opening = (sections.verdict(report), *sections.warnings(report), *sections.notes(report))
+    parts = [title, *map(_block, opening)]
     for section in (
         *sections.shapes_overview(report),
         *sections.latency(report),

@@ -120,7 +120,7 @@ class Report(Result):
 
     @computed_field  # type: ignore[prop-decorator]
     @property
-    def speedup(self) -> float | None:
+    def speedup(self) -> Number | None:
         ratio = self.headline.speedup
         return ratio.value if ratio else None
 
@@ -135,7 +135,9 @@ class Report(Result):
         return self.headline.baseline
 
     def to_json(self) -> str:
-        return self.model_dump_json(indent=2) + "\n"
+        # Not pydantic's writer, which refuses a path that is not valid Unicode.
+        text = json.dumps(self.model_dump(), indent=2, allow_nan=False, default=datetime.isoformat)
+        return text + "\n"
 
     @classmethod
     def from_json(cls, text: str | bytes, origin: str = "The report") -> "Report":

@@ -56,8 +56,12 @@ def verdict(report: Report) -> Paragraph:
     return Paragraph(_verdict_words(shape) + worst, TONES[shape.verdict])
 
 
-def remarks(report: Report) -> list[Paragraph]:
+def warnings(report: Report) -> list[Paragraph]:
     return [Paragraph(f"Warning: {warning}", "warning") for warning in report.warnings]
+
+
+def notes(report: Report) -> list[Paragraph]:
+    return [Paragraph(note) for note in report.notes]
 
 
 def title_for(name: str, shape: ShapeResult, report: Report) -> str:
@@ -161,7 +165,7 @@ def about(report: Report) -> Iterator[Section]:
         "Versions": "; ".join(f"{name} {version}" for name, version in report.versions.items()),
         "Made": f"{report.created_at:%Y-%m-%d %H:%M %Z}",
     }
-    yield Section("This run", [Facts(facts), *map(Paragraph, report.notes)])
+    yield Section("This run", [Facts(facts)])
 
 
 def _verdict_words(shape: ShapeResult) -> str:

@@ -34,7 +34,9 @@ def to_text(report: Report, details: bool = False) -> RenderableType:
         parts += explaining.heavy_hitters(report)
         parts += explaining.setups(report)
     parts += sections.shapes_overview(report)
-    closing = [*sections.remarks(report), sections.verdict(report)]
+    closing = [*sections.warnings(report), sections.verdict(report)]
+    if details:
+        closing += sections.notes(report)
     if report.tuning.budget_seconds is not None:
         closing.append(
             Paragraph(f"Tuning: {explaining.tuning_words(report.tuning, len(report.tasks))}")
