@@ -87,7 +87,7 @@ def kernel_source(
     common = c_source.defines(
         INDEX_TYPE="unsigned" if largest < 2**30 else "unsigned long long",
         WIDTH=walk.width,
-        EXACT_DIVISION=workload.precision == "fp32",
+        FULL_PRECISION=workload.precision == "fp32",
     )
     generated = {
         "constants.h": common + constants,

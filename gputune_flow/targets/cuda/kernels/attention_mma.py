@@ -10,8 +10,8 @@ from gputune_flow.targets.cuda import codegen, occupancy
 from gputune_flow.targets.cuda.architecture import has_tensor_cores
 from gputune_flow.targets.cuda.kernels import running_softmax
 from gputune_flow.targets.cuda.kernels.gemm_operands import in_whole_chunks
-from gputune_flow.targets.cuda.kernels.gemm_slabs import element_type
 from gputune_flow.targets.cuda.kernels.gemm_results import Settings
+from gputune_flow.targets.cuda.kernels.gemm_slabs import element_type
 from gputune_flow.targets.cuda.occupancy import ceil_div
 from gputune_flow.targets.template import Kernel, Knobs, Table, product, select
 from gputune_flow.workloads import Attention, DeviceInfo, Workload

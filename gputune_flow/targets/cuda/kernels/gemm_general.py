@@ -4,7 +4,7 @@ from typing import Any
 
 from gputune_flow.targets.c_source import defines
 from gputune_flow.targets.cuda import codegen, occupancy
-from gputune_flow.targets.cuda.kernels import gemm_operands, gemm_slabs, gemm_results
+from gputune_flow.targets.cuda.kernels import gemm_operands, gemm_results, gemm_slabs
 from gputune_flow.targets.cuda.kernels.gemm_operands import Problem
 from gputune_flow.targets.cuda.kernels.gemm_results import Settings
 from gputune_flow.targets.cuda.occupancy import ceil_div

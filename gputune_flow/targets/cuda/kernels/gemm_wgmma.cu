@@ -11,51 +11,55 @@ static_assert(THREADS == 128 * GROUPS_DOWN * WARPS_ACROSS, "whole warpgroups onl
 static_assert(BLOCK_ROWS % 8 == 0, "the swizzle repeats every eight lines");
 static_assert(STAGES > 1 || PART_SLABS == 1, "a stage is released one step late");
 
+constexpr bool REFILLS = PART_SLABS > STAGES;
+
+// Loops over the stages are unrolled, so that all of these are constant offsets.
 struct Ring {
+  const SharedAddress start = ring_address();
   const int steps;
 
   DEVICE Ring(const Tile& tile)
       : steps(ALL_SLABS % SPLIT ? LESSER(PART_SLABS, ALL_SLABS - tile.part * PART_SLABS) : PART_SLABS) {}
-  static DEVICE char* stage(unsigned step) { return shared_memory() + step % STAGES * SLAB_BYTES; }
-  static DEVICE Signal* filled(unsigned step) {
-    return reinterpret_cast<Signal*>(shared_memory() + SIGNALS_OFFSET) + step % STAGES;
-  }
-  static DEVICE Signal* drained(unsigned step) { return filled(step) + STAGES; }
-  static DEVICE int lap(unsigned step) { return step / STAGES % 2; }
+  DEVICE SharedAddress slab(int stage) const { return start + stage * SLAB_BYTES; }
+  DEVICE SharedAddress filled(int stage) const { return start + SIGNALS_OFFSET + stage * 8; }
+  DEVICE SharedAddress drained(int stage) const { return filled(STAGES + stage); }
 };
 
-DEVICE void copy_left(const TensorMap& map, const Tile& tile, int step) {
+DEVICE void copy_right(const Pointers& p, const Tile& tile, const Ring& ring, int step, int stage) {
+  expect_bytes(ring.filled(stage), SLAB_BYTES);
+  copy_bytes(ring.slab(stage) + LEFT_SLAB_BYTES, packed_slab(p, tile, tile.part * PART_SLABS + step),
+             RIGHT_SLAB_BYTES, ring.filled(stage));
+}
+
+DEVICE void copy_left(const TensorMap& map, const Tile& tile, const Ring& ring, int step, int stage) {
   const Index k = (tile.part * PART_SLABS + step) * SLAB_DEPTH;
 #if WINDOWED
   const auto corner = LeftSide::line(tile, 0), tap = LeftSide::depth(k);
   const int image = tile.first_row / (RESULT_HEIGHT * RESULT_WIDTH);
-  copy_pixels(Ring::stage(step), map, tile.group * CHANNELS + k % CHANNELS, corner.x, corner.y,
-              image, tap.x, tap.y, Ring::filled(step));
+  copy_pixels(ring.slab(stage), map, tile.group * CHANNELS + k % CHANNELS, corner.x, corner.y,
+              image, tap.x, tap.y, ring.filled(stage));
 #else
-  copy_rows(Ring::stage(step), map, k, tile.group * ROWS + tile.first_row, Ring::filled(step));
+  copy_rows(ring.slab(stage), map, k, tile.group * ROWS + tile.first_row, ring.filled(stage));
 #endif
 }
 
 DEVICE void produce(const Pointers& p, const TensorMap& map, const Tile& tile, const Ring& ring) {
-  const auto copy_right = [&](int step) {
-    expect_bytes(ring.filled(step), SLAB_BYTES);
-    copy_bytes(ring.stage(step) + LEFT_SLAB_BYTES,
-               packed_slab(p, tile, tile.part * PART_SLABS + step), RIGHT_SLAB_BYTES,
-               ring.filled(step));
-  };
-  // A lane for each stage, so that they work out their addresses side by side.
-  const int lane = threadIdx.x % 32, first_lap = LESSER(STAGES, ring.steps);
-  if (lane < first_lap) copy_right(lane);
-  prefetch_weights(p, tile, STAGES, lane);
+#pragma unroll
+  for (int stage = 0; stage < STAGES; ++stage)
+    if (stage < ring.steps) copy_right(p, tile, ring, stage, stage);
   begin_dependent_work();
-  if (lane < first_lap) copy_left(map, tile, lane);
-  if (lane > 0) return;
+#pragma unroll
+  for (int stage = 0; stage < STAGES; ++stage)
+    if (stage < ring.steps) copy_left(map, tile, ring, stage, stage);
 #pragma unroll 1
-  for (int step = STAGES; step < ring.steps; ++step) {
-    wait_for_signal(ring.drained(step), ring.lap(step - STAGES));
-    copy_right(step);
-    copy_left(map, tile, step);
-  }
+  for (int first = STAGES, lap = 0; REFILLS && first < ring.steps; first += STAGES, lap ^= 1)
+#pragma unroll
+    for (int stage = 0; stage < STAGES; ++stage) {
+      if (first + stage >= ring.steps) break;
+      wait_for_signal(ring.drained(stage), lap);
+      copy_right(p, tile, ring, first + stage, stage);
+      copy_left(map, tile, ring, first + stage, stage);
+    }
 }
 
 DEVICE void consume(const Pointers& p, const Tile& tile, const Ring& ring, int group) {
@@ -63,25 +67,30 @@ DEVICE void consume(const Pointers& p, const Tile& tile, const Ring& ring, int g
   const int group_row = group % GROUPS_DOWN * 64, group_column = group / GROUPS_DOWN * GROUP_COLUMNS;
   const int lane = threadIdx.x % 32;
   float sums[GROUP_COLUMNS / 2] = {};
+  // Rows past the tile's end are whatever follows it in memory; their sums are dropped.
+  const ChunkAddress left = chunk_address(ring.start) + group_row * LINE_CHUNKS;
+  const ChunkAddress right = chunk_address(ring.start) + (BLOCK_ROWS + group_column) * LINE_CHUNKS;
+  prefetch_weights(p, tile, STAGES, threadIdx.x);
   begin_dependent_work();
   results.fetch_epilogue_inputs();
 
 #pragma unroll 1
-  for (int step = 0; step < ring.steps; ++step) {
-    // Rows past the tile's end are whatever follows it in memory; their sums are dropped.
-    const ChunkAddress left = chunk_address(ring.stage(step)) + group_row * LINE_CHUNKS;
-    const ChunkAddress right = left + (BLOCK_ROWS - group_row + group_column) * LINE_CHUNKS;
-    wait_for_signal(ring.filled(step), ring.lap(step));
-    begin_multiplies();
+  for (int first = 0, lap = 0; first < (REFILLS ? ring.steps : 1); first += STAGES, lap ^= 1)
 #pragma unroll
-    for (int chunk = 0; chunk < LESSER(LINE_CHUNKS, CEIL_DIV(DEPTH, CHUNK_DEPTH)); chunk += 2)
-      multiply_lines<Element>(sums, left + chunk, right + chunk);
-    commit_multiplies();
-    if (PART_SLABS > STAGES) {
+    for (int stage = 0; stage < STAGES; ++stage) {
+      if (first + stage >= ring.steps) break;
+      wait_for_signal(ring.filled(stage), lap);
+      begin_multiplies();
+#pragma unroll
+      for (int chunk = 0; chunk < LESSER(LINE_CHUNKS, CEIL_DIV(DEPTH, CHUNK_DEPTH)); chunk += 2) {
+        const int offset = stage * SLAB_BYTES / 16 + chunk;
+        multiply_lines<Element>(sums, left + offset, right + offset);
+      }
+      commit_multiplies();
+      if (!REFILLS) continue;
       wait_for_multiplies<1>();
-      if (step > 0 && lane == 0) send_signal(ring.drained(step - 1));
+      if (first + stage > 0 && lane == 0) send_signal(ring.drained((stage + STAGES - 1) % STAGES));
     }
-  }
   wait_for_multiplies<0>();
 #pragma unroll
   for (float& sum : sums) pin_register(sum);
@@ -100,15 +109,19 @@ DEVICE void consume(const Pointers& p, const Tile& tile, const Ring& ring, int g
 KERNEL(THREADS + 32, RESIDENT_BLOCKS) run(const Pointers p, TENSOR_MAP_PARAMETER map) {
   const Tile tile;
   const Ring ring(tile);
-  if (threadIdx.x == THREADS) prefetch_tensor_map(map);
-  if (threadIdx.x < STAGES) {
-    create_signal(ring.filled(threadIdx.x), 1);
-    create_signal(ring.drained(threadIdx.x), THREADS / 32);
+  const int group = warpgroup_index();
+  const bool is_producer = group == THREADS / 128;
+  if (is_producer && elect_one_lane()) {
+    prefetch_tensor_map(map);
+#pragma unroll
+    for (int stage = 0; stage < STAGES; ++stage) {
+      create_signal(ring.filled(stage), 1);
+      if (REFILLS) create_signal(ring.drained(stage), THREADS / 32);
+    }
     publish_signals();
   }
   sync_block();
   // The producer's warp ends early, and later barriers do not count it.
-  const int group = warpgroup_index();
-  if (group == THREADS / 128) produce(p, map, tile, ring);
-  else consume(p, tile, ring, group);
+  if (!is_producer) consume(p, tile, ring, group);
+  else if (elect_one_lane()) produce(p, map, tile, ring);
 }

@@ -156,7 +156,7 @@ def _registers(knobs: Settings) -> Any:
 
 
 def _register_limit(knobs: Settings, blocks: int) -> Any:
-    """Each quarter of an SM has its own registers, and the producers' warps are spread over them."""
+    """Each quarter of an SM has its own registers, and a whole number of warps."""
     warps = ceil_div(blocks * (_threads(knobs) + PRODUCER_THREADS), 128)
     return occupancy.REGISTERS // 128 // warps // 8 * 8
 

@@ -1,28 +1,39 @@
 // The PTX for Hopper's copy engine and warpgroup multiply. The tests have a host version of this file.
 
-// A barrier in shared memory that counts arrivals and copied bytes, lap after lap.
-typedef unsigned long long Signal;
+typedef unsigned SharedAddress;
 
-DEVICE void create_signal(Signal* signal, int arrivals) {
+// The shuffles show the compiler that a value is the same in every lane, and keep it from working
+// the value out again at every use.
+DEVICE SharedAddress ring_address() { return __shfl_sync(~0u, shared_address(shared_memory()), 0); }
+DEVICE int warpgroup_index() { return __shfl_sync(~0u, threadIdx.x / 128, 0); }
+
+DEVICE bool elect_one_lane() {
+  unsigned elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+}
+
+// A signal is 8 bytes of shared memory that count arrivals and copied bytes, lap after lap.
+DEVICE void create_signal(SharedAddress signal, int arrivals) {
   asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
-               :: "r"(shared_address(signal)), "r"(arrivals) : "memory");
+               :: "r"(signal), "r"(arrivals) : "memory");
 }
 
 // Makes new signals visible to the copy engine.
 DEVICE void publish_signals() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
-DEVICE void send_signal(Signal* signal) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(shared_address(signal)) : "memory");
+DEVICE void send_signal(SharedAddress signal) {
+  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(signal) : "memory");
 }
 
 // Arrives, and holds the lap open until that many bytes have been copied.
-DEVICE void expect_bytes(Signal* signal, int bytes) {
+DEVICE void expect_bytes(SharedAddress signal, int bytes) {
   asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-               :: "r"(shared_address(signal)), "r"(bytes) : "memory");
+               :: "r"(signal), "r"(bytes) : "memory");
 }
 
 // Traps after 2^33 cycles, some seconds, so that no fault can leave a kernel spinning.
-DEVICE void wait_for_signal(Signal* signal, int lap_parity) {
+DEVICE void wait_for_signal(SharedAddress signal, int lap_parity) {
   asm volatile(R"({
     .reg .pred done, late;
     .reg .u64 deadline, now;
@@ -38,7 +49,7 @@ DEVICE void wait_for_signal(Signal* signal, int lap_parity) {
     @!late bra AGAIN;
     trap;
   DONE:
-  })" :: "r"(shared_address(signal)), "r"(lap_parity) : "memory");
+  })" :: "r"(signal), "r"(lap_parity) : "memory");
 }
 
 struct alignas(64) TensorMap {
@@ -50,27 +61,27 @@ DEVICE void prefetch_tensor_map(const TensorMap& map) {
   asm volatile("prefetch.tensormap [%0];" :: "l"(&map) : "memory");
 }
 
-DEVICE void copy_bytes(void* to, const void* from, int bytes, Signal* signal) {
+DEVICE void copy_bytes(SharedAddress to, const void* from, int bytes, SharedAddress signal) {
   asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-               :: "r"(shared_address(to)), "l"(from), "r"(bytes), "r"(shared_address(signal))
+               :: "r"(to), "l"(from), "r"(bytes), "r"(signal)
                : "memory");
 }
 
 // The map's box of a matrix, as swizzled lines. What lies outside the matrix becomes zeros.
-DEVICE void copy_rows(void* to, const TensorMap& map, int k, int row, Signal* signal) {
+DEVICE void copy_rows(SharedAddress to, const TensorMap& map, int k, int row, SharedAddress signal) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%2, %3}], [%4];"
-               :: "r"(shared_address(to)), "l"(&map), "r"(k), "r"(row), "r"(shared_address(signal))
+               :: "r"(to), "l"(&map), "r"(k), "r"(row), "r"(signal)
                : "memory");
 }
 
 // The same for one tap of successive windows, the first of which has its corner at (x, y).
-DEVICE void copy_pixels(void* to, const TensorMap& map, int channel, int x, int y, int image,
-                        unsigned short tap_x, unsigned short tap_y, Signal* signal) {
+DEVICE void copy_pixels(SharedAddress to, const TensorMap& map, int channel, int x, int y, int image,
+                        unsigned short tap_x, unsigned short tap_y, SharedAddress signal) {
   asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};"
-               :: "r"(shared_address(to)), "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image),
-                  "r"(shared_address(signal)), "h"(tap_x), "h"(tap_y) : "memory");
+               :: "r"(to), "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image),
+                  "r"(signal), "h"(tap_x), "h"(tap_y) : "memory");
 }
 
 DEVICE void begin_multiplies() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
@@ -84,12 +95,9 @@ DEVICE void wait_for_multiplies() {
 // Keeps the compiler from reading a sum before the wait that precedes this call.
 DEVICE void pin_register(float& value) { asm volatile("" : "+f"(value) :: "memory"); }
 
-// The shuffle shows the compiler that the value is the same in every lane.
-DEVICE int warpgroup_index() { return __shfl_sync(~0u, threadIdx.x / 128, 0); }
-
 // A place in shared memory as wgmma wants it, counted in 16-byte chunks.
 typedef unsigned ChunkAddress;
-DEVICE ChunkAddress chunk_address(const char* byte) { return (shared_address(byte) & 0x3ffff) >> 4; }
+DEVICE ChunkAddress chunk_address(SharedAddress byte) { return (byte & 0x3ffff) >> 4; }
 
 // Describes lines of 128 swizzled bytes, whose groups of eight lie 1,024 bytes apart.
 DEVICE unsigned long long describe_lines(ChunkAddress first) {

@@ -17,8 +17,12 @@ DEVICE float shuffle(float value, int lane) { return __shfl_sync(~0u, value, lan
 DEVICE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
 
 DEVICE float float_from_bits(unsigned bits) { return __uint_as_float(bits); }
-DEVICE float fast_exp(float x) { return __expf(x); }
 DEVICE float fast_divide(float x, float y) { return __fdividef(x, y); }
+
+DEVICE float fast_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 
 DEVICE float half_to_float(half_bits bits) {
   float value;

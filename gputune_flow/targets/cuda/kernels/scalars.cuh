@@ -11,12 +11,13 @@ typedef INDEX_TYPE Index;
 DEVICE float as_float(float value) { return value; }
 DEVICE float as_float(half_bits value) { return half_to_float(value); }
 
-DEVICE float op_div(float x, float y) { return EXACT_DIVISION ? x / y : fast_divide(x, y); }
+DEVICE float fast_exp(float x) { return fast_exp2(x * 1.442695041f); }
+
+DEVICE float op_div(float x, float y) { return FULL_PRECISION ? x / y : fast_divide(x, y); }
 DEVICE float op_abs(float x) { return fabsf(x); }
 DEVICE float op_exp(float x) { return expf(x); }
 DEVICE float op_log(float x) { return logf(x); }
 DEVICE float op_sqrt(float x) { return sqrtf(x); }
-DEVICE float op_erf(float x) { return erff(x); }
 DEVICE float op_tanh(float x) { return tanhf(x); }
 DEVICE float op_sigmoid(float x) { return fast_divide(1.0f, 1.0f + fast_exp(-x)); }
 DEVICE float op_sin(float x) { return sinf(x); }
@@ -25,6 +26,16 @@ DEVICE float op_floor(float x) { return floorf(x); }
 DEVICE float op_ceil(float x) { return ceilf(x); }
 DEVICE float op_round(float x) { return rintf(x); }
 DEVICE float op_pow(float x, float y) { return powf(x, y); }
+
+// A third of erff's instructions, which counts in a GELU epilogue. The polynomial is a minimax fit
+// of -log2(erfc(x)) / x; the result is within 1e-6 of erf.
+DEVICE float op_erf(float x) {
+  if (FULL_PRECISION) return erff(x);
+  const float size = fabsf(x);
+  float fit = 0.0029441905f * size - 0.029590154f;
+  fit = ((fit * size + 0.14866576f) * size + 0.9185093f) * size + 1.627889f;
+  return copysignf(1.0f - fast_exp2(-size * fit), x);
+}
 
 DEVICE Index wrap_position(int64 position, int64 size) {
   if (position < 0) position += size;

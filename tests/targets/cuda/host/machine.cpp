@@ -66,7 +66,7 @@ ucontext_t scheduler;
 Fiber* self;
 std::vector<Block> blocks;
 Barrier cluster_barrier;
-std::map<Signal*, SignalState> signals;
+std::map<SharedAddress, SignalState> signals;
 void (*kernel_body)();
 const char* fault;
 
@@ -197,21 +197,21 @@ void multiply_warp_tile(float* sums, const unsigned* a, unsigned b0, unsigned b1
     }
 }
 
-void create_signal(Signal* signal, int arrivals) { signals[signal] = {{arrivals}}; }
+void create_signal(SharedAddress signal, int arrivals) { signals[signal] = {{arrivals}}; }
 
-void expect_bytes(Signal* signal, int bytes) {
+void expect_bytes(SharedAddress signal, int bytes) {
   SignalState& state = signals.at(signal);
   state.pending_bytes += bytes;
   ++state.barrier.arrived;
   if (!state.pending_bytes) state.barrier.release_if_full();
 }
 
-void wait_for_signal(Signal* signal, int lap_parity) {
+void wait_for_signal(SharedAddress signal, int lap_parity) {
   const Barrier& barrier = signals.at(signal).barrier;
   if (barrier.phase % 2 == lap_parity) wait(barrier, barrier.phase);
 }
 
-void copy_bytes(void* to, const void* from, int bytes, Signal* signal) {
+void copy_bytes(void* to, const void* from, int bytes, SharedAddress signal) {
   require_aligned(from);
   memcpy(to, from, bytes);
   SignalState& state = signals.at(signal);
@@ -219,7 +219,7 @@ void copy_bytes(void* to, const void* from, int bytes, Signal* signal) {
 }
 
 void copy_pixels(void* to, const TensorMap& map, int channel, int x, int y, int image, int tap_x,
-                 int tap_y, Signal* signal) {
+                 int tap_y, SharedAddress signal) {
   if (uintptr_t(to) % 1024) fault = "swizzled lines are not aligned to 1,024 bytes";
   std::vector<char> box(map.lines * 128);
   for (int line = 0; line < map.lines; ++line) {

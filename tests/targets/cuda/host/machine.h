@@ -4,7 +4,7 @@ struct ThreadIndex {
   unsigned x;
 };
 
-typedef unsigned long long Signal;
+typedef char* SharedAddress;
 
 // A matrix is an image one pixel high. Axes: channel, x, y, image.
 struct TensorMap {
@@ -27,12 +27,12 @@ void load_warp_matrices(unsigned* to, const void* row, bool transposed);
 void multiply_warp_tile(float* sums, const unsigned* a, unsigned b0, unsigned b1, bool halves);
 void start_warpgroup_multiply(float* sums, int count, const char* left, const char* right,
                               bool halves);
-void create_signal(Signal* signal, int arrivals);
-void expect_bytes(Signal* signal, int bytes);
-void wait_for_signal(Signal* signal, int lap_parity);
-void copy_bytes(void* to, const void* from, int bytes, Signal* signal);
+void create_signal(SharedAddress signal, int arrivals);
+void expect_bytes(SharedAddress signal, int bytes);
+void wait_for_signal(SharedAddress signal, int lap_parity);
+void copy_bytes(void* to, const void* from, int bytes, SharedAddress signal);
 void copy_pixels(void* to, const TensorMap& map, int channel, int x, int y, int image, int tap_x,
-                 int tap_y, Signal* signal);
+                 int tap_y, SharedAddress signal);
 void commit_multiplies();
 void land_multiplies(int groups_still_pending);
 }

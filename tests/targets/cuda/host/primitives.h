@@ -9,10 +9,10 @@ typedef unsigned short half_bits;
 
 extern "C" float fabsf(float), expf(float), logf(float), sqrtf(float), erff(float), tanhf(float),
     sinf(float), cosf(float), floorf(float), ceilf(float), rintf(float), powf(float, float),
-    fmaxf(float, float);
+    fmaxf(float, float), copysignf(float, float), exp2f(float);
 
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
-inline float fast_exp(float x) { return expf(x); }
+inline float fast_exp2(float x) { return exp2f(x); }
 inline float fast_divide(float x, float y) { return x / y; }
 inline float op_max(float x, float y) { return x > y || x != x ? x : y; }
 inline float op_min(float x, float y) { return x < y || x != x ? x : y; }
@@ -57,13 +57,15 @@ inline void store_in_block(int rank, float* to, float first, float second) {
   remote[1] = second;
 }
 
+inline SharedAddress ring_address() { return shared_memory(); }
+inline bool elect_one_lane() { return threadIdx.x % 32 == 0; }
 typedef unsigned long ChunkAddress;
-inline ChunkAddress chunk_address(const char* byte) { return ChunkAddress(byte) / 16; }
+inline ChunkAddress chunk_address(SharedAddress byte) { return ChunkAddress(byte) / 16; }
 inline int warpgroup_index() { return threadIdx.x / 128; }
 inline void publish_signals() {}
 inline void prefetch_tensor_map(const TensorMap&) {}
-inline void send_signal(Signal* signal) { expect_bytes(signal, 0); }
-inline void copy_rows(void* to, const TensorMap& map, int k, int row, Signal* signal) {
+inline void send_signal(SharedAddress signal) { expect_bytes(signal, 0); }
+inline void copy_rows(void* to, const TensorMap& map, int k, int row, SharedAddress signal) {
   copy_pixels(to, map, k, row, 0, 0, 0, 0, signal);
 }
 inline void begin_multiplies() {}
