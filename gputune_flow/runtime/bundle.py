@@ -1,6 +1,5 @@
 """The bundle file: one zip of a manifest and its blobs."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -11,12 +10,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 from pydantic import TypeAdapter
 
 from gputune_flow.errors import BadInputError, GputuneError
+from gputune_flow.runtime.atomic import replacing
 from gputune_flow.runtime.blobs import Blobs
 from gputune_flow.runtime.manifest import FORMAT_VERSION, Digest, Manifest
 
@@ -93,7 +92,7 @@ def write_bundle(bundle: Bundle, path: Path) -> None:
     """`path` holds its old contents until the new ones are whole and on the disk."""
     text = json.dumps(_adapter().dump_python(bundle.manifest, mode="json"), separators=(",", ":"))
     try:
-        with _replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
             # A bare ZipInfo carries a fixed date, so equal builds give equal files.
             archive.writestr(zipfile.ZipInfo(MANIFEST_NAME), text, zipfile.ZIP_DEFLATED)
             for digest in bundle.manifest.blobs():
@@ -104,35 +103,6 @@ def write_bundle(bundle: Bundle, path: Path) -> None:
                         member.write(chunk.data)
     except OSError as error:
         raise GputuneError(f"Cannot write {path}: {error.strerror or error}.") from error
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[BinaryIO]:
-    # One fixed name, so that what a killed writer left is overwritten and does not pile up.
-    partial = path.with_name(f".{path.name}.partial")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with _open_locked(partial) as file:
-        try:
-            file.truncate()
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        except BaseException:
-            partial.unlink()
-            raise
-        partial.replace(path)
-
-
-def _open_locked(path: Path) -> BinaryIO:
-    while True:
-        file = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b")
-        fcntl.flock(file, fcntl.LOCK_EX)
-        try:
-            if os.path.samestat(os.fstat(file.fileno()), path.stat()):
-                return file
-        except FileNotFoundError:
-            pass
-        file.close()  # the writer that held the lock has renamed this file
 
 
 def _bundle_file(path: str | os.PathLike[str]) -> Path:

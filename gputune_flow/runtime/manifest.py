@@ -10,7 +10,7 @@ from gputune_flow.workloads import Config, DeviceInfo, Launch, Precision
 
 FORMAT_VERSION = 1
 
-Digest = str  # a blob's SHA-256, which is also its name
+Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]  # a blob's SHA-256, and its name
 Shape = tuple[int | str | None, ...]
 
 

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from gputune_flow.errors import DeviceError, GputuneError
-from gputune_flow.runtime.blobs import Blobs, read_blob
+from gputune_flow.runtime.blobs import Blobs
 from gputune_flow.runtime.manifest import SegmentRun, TensorSpec
 from gputune_flow.runtime.ort_sessions import (
     SessionError,
     SessionSettings,
     import_onnxruntime,
-    make_session,
     run_options,
 )
+from gputune_flow.runtime.stored_models import session_for
 from gputune_flow.runtime.workspace import Workspace
 
 # Tensors with no address, by name: an OrtValue, a GPU array, or anything that `session.run` takes.
@@ -142,8 +142,6 @@ def memory_of(value: Any, tensor: TensorSpec) -> tuple[int, tuple[int, ...], Any
 
 def _open_session(step: SegmentRun, blobs: Blobs, workspace: Workspace) -> tuple[Any, bool]:
     """The session, and whether nothing that it does would be missing from a captured graph."""
-    graph = read_blob(blobs, step.model.graph)
-    tensors = {digest: read_blob(blobs, digest) for digest in step.model.tensors}
     on_cpu = workspace.spec.target == "cpu"
     settings = SessionSettings(
         workspace.spec.target,
@@ -160,7 +158,7 @@ def _open_session(step: SegmentRun, blobs: Blobs, workspace: Workspace) -> tuple
         # device, and control flow. That leaves GPU nodes that take an input from the host.
         with suppress(SessionError):
             strict = replace(settings, cuda_graph=True, cpu_nodes=False)
-            session = make_session(graph, strict, tensors)
+            session = session_for(step.model, blobs, strict)
             places = (*session.get_input_memory_infos(), *session.get_output_memory_infos())
             return session, all(place.name.lower() == "cuda" for place in places)
-    return make_session(graph, settings, tensors), fixed and on_cpu
+    return session_for(step.model, blobs, settings), fixed and on_cpu
