@@ -12,7 +12,7 @@ from gputune_flow.cli.terminal import show
 from gputune_flow.errors import GputuneError
 
 Bundle = Annotated[
-    Path, Argument(metavar="BUNDLE", help="A model.gputune file, or the folder that holds it.")
+    str, Argument(metavar="BUNDLE", help="A model.gputune file, its folder, or its URL.")
 ]
 _MOST_STREAMS = 64
 
@@ -43,6 +43,7 @@ def bench(
     out = out and writable_folder(out)
     with Display(quiet) as display:
         display.waiting("benchmarking")
+        from gputune_flow.graph.source import public_location
         from gputune_flow.pipeline import evaluate
         from gputune_flow.report import to_text, write_report
 
@@ -55,6 +56,8 @@ def bench(
             streams=counts,
             profile=profile,
         )
+    if "://" in bundle:  # not the place that it was downloaded to
+        report = report.model_copy(update={"bundle": public_location(bundle)})
     if out:
         write_report(report, out)
     if as_json:
@@ -82,5 +85,10 @@ def verify(
         raise GputuneError(f"The outputs are not correct on this machine for {'; '.join(wrong)}.")
 
 
-def _bundle_file(path: Path) -> Path:
+def _bundle_file(location: str) -> Path:
+    if "://" in location:
+        from gputune_flow.graph.source.fetch import fetch  # a serving install lacks it
+
+        return fetch(location)
+    path = Path(location)
     return path / "model.gputune" if path.is_dir() else path

@@ -1,5 +1,6 @@
 """The `gputune` command. Each command imports what it needs when it runs, so --help is quick."""
 
+import io
 import sys
 from importlib import metadata
 from typing import Annotated, NoReturn
@@ -44,6 +45,8 @@ def _gputune(
 
 
 def main(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for terminals that are not UTF-8
     try:
         app(arguments, prog_name="gputune")
     except BadInputError as error:

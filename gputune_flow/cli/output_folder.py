@@ -21,6 +21,8 @@ def default_folder(location: str, target: str, precision: str) -> Path:
 
 def writable_folder(folder: Path) -> Path:
     """Refuses now what would fail after the work. It creates nothing."""
+    if folder.parts and re.fullmatch(r"[a-z][a-z0-9]+:", folder.parts[0]):
+        raise BadInputError("--out is a folder on this machine, not a URL.")
     folder = Path(os.path.expanduser(folder)).absolute()  # noqa: PTH111 (pathlib's may raise)
     try:
         nearest = next(x for x in (folder, *folder.parents) if x.exists() or x.is_symlink())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from importlib import import_module, metadata
+from importlib import metadata
 from typing import Literal
 
 import numpy as np
@@ -134,7 +134,7 @@ def _sharing() -> str:
 
 def _lightgbm() -> str:
     try:
-        import_module("lightgbm")
+        import gputune_flow.search.cost_model  # noqa: F401
     except OSError as error:
         raise GputuneError(
             f"{error}. Install OpenMP's library (on Debian or Ubuntu: apt install libgomp1)."

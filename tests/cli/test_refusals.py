@@ -57,6 +57,7 @@ def test_bad_files(refusal, command, path):
         (["--dim", "batch=99999999999"], "too large"),
         (["--shape", "x=1x3"], "does not fit"),
         (["--inputs", "absent.npz"], "does not exist"),
+        (["--out", "s3://bucket/results"], "not a URL"),
         (["--out", MODEL / "results"], "is not a folder"),
     ],
 )

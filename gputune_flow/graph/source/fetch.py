@@ -17,7 +17,7 @@ from gputune_flow.graph.source.resnet import resnet18
 
 SAMPLES = {"sample:resnet18": resnet18}
 _URL = re.compile(r"[a-z][a-z0-9+.:-]*://", re.IGNORECASE)
-_SCRATCH_PREFIX = "gputune-downloads-"
+_SCRATCH_PREFIX = "gputune-scratch-"
 
 
 def fetch(location: str) -> Path:
@@ -26,7 +26,9 @@ def fetch(location: str) -> Path:
         return _written_sample(location.lower())
     if is_remote(location):
         name = PurePosixPath(unquote(public_location(location))).name
-        path = Path(tempfile.mkdtemp(dir=_scratch())) / (name if name.strip(".") else "model.onnx")
+        path = Path(tempfile.mkdtemp(dir=scratch_folder())) / (
+            name if name.strip(".") else "model.onnx"
+        )
         _download(location, path)
         return path
     path = _local_path(location)
@@ -96,13 +98,13 @@ def _download(url: str, destination: Path) -> None:
 def _written_sample(location: str) -> Path:
     if location not in SAMPLES:
         raise BadInputError(f"There is no {location}. The samples are: {', '.join(SAMPLES)}.")
-    path = _scratch() / f"{location.removeprefix('sample:')}.onnx"
+    path = scratch_folder() / f"{location.removeprefix('sample:')}.onnx"
     path.write_bytes(SAMPLES[location]().SerializeToString())
     return path
 
 
 @cache
-def _scratch() -> Path:
+def scratch_folder() -> Path:
     """This process's folder. Those of killed processes are unlocked, and are removed here."""
     for marker in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*/in-use"):
         with suppress(OSError), filelock.FileLock(marker.with_name("lock"), timeout=0):
