@@ -76,6 +76,11 @@ class Ledger:
             budget_seconds=budget_seconds,
         )
 
+    def renewed(self, outcome: Outcome) -> Outcome:
+        """The same outcome, under today's driver and libraries."""
+        kept = outcome.model_dump(exclude={"id", "created", "environment"})
+        return Outcome(**kept, environment=self._environment)
+
     def close(self, outcomes: Sequence[Outcome]) -> None:
         self._store.add(outcomes)
         for outcome in outcomes:

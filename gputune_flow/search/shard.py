@@ -61,6 +61,7 @@ class Shard:
         # Tasks that wait for their final round, and those in it, with the outcome to store.
         self._finals: deque[tuple[TaskSearch, Outcome]] = deque()
         self._in_final: dict[Job, Outcome] = {}
+        self._unchecked: set[str] = set()  # finished, but under another driver or library
         self.searches = {task.workload.key: self._resume(task) for task in orders.tasks}
         self._scheduler = Scheduler(list(self.searches.values()), orders.budget.patience)
 
@@ -103,10 +104,8 @@ class Shard:
             self._finish(search, "trials")
         elif not checked:
             self._summary.retimed_tasks += 1
-            renewed = self.ledger.outcome(search, "trials", finished[-1].budget_seconds)
-            self._finals.append(
-                (search, renewed.model_copy(update={"reason": finished[-1].reason}))
-            )
+            self._unchecked.add(task.workload.key)
+            self._finals.append((search, self.ledger.renewed(finished[-1])))
         return search
 
     def _feed(self, out_of_time: bool) -> None:
@@ -174,15 +173,7 @@ class Shard:
         for search in self._scheduler.open:
             self._finish(search, "budget")
         waiting = [*(outcome for _, outcome in self._finals), *self._in_final.values()]
-        # A winner that was not checked under this driver stays unchecked.
-        unchecked = {key for key, x in self.searches.items() if x.seconds and not x.new_trials}
-        self.ledger.close(
-            [x for x in waiting if x.workload not in unchecked or not self._was_finished(x)]
-        )
-
-    def _was_finished(self, outcome: Outcome) -> bool:
-        earlier = self._histories[outcome.workload].outcomes
-        return bool(earlier) and all(x.environment != self._environment for x in earlier)
+        self.ledger.close([x for x in waiting if x.workload not in self._unchecked])
 
     def _reserve(self) -> float:
         """The seconds that the trials under way and the final rounds will take."""
