@@ -22,6 +22,9 @@ _CURE = (
 _FLAGS = (
     *("-std=gnu11", "-O2", "-ftree-vectorize", "-fopenmp-simd", "-ffp-contract=fast", "-fwrapv"),
     *("-fno-math-errno", "-fno-trapping-math", "-fno-builtin", "-fPIC", "-shared", "-pipe"),
+    # Errors in newer compilers, so errors in all.
+    *("-Werror=implicit-function-declaration", "-Werror=incompatible-pointer-types"),
+    "-Werror=int-conversion",
 )
 
 

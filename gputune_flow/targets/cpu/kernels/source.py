@@ -50,8 +50,7 @@ def offset_macro(name: str, shape: Sequence[int], strides: Sequence[int]) -> str
 
 
 def axes_macro(name: str, operand: Operand, axes: Sequence[int]) -> str:
-    view = operand.permuted(axes)
-    return offset_macro(name, view.shape, view.strides)
+    return f"#define {name}(index) {along('(int64)(index)', operand, axes)}\n"
 
 
 def image_defines(image: Operand, pads: Sequence[int]) -> str:
@@ -102,11 +101,11 @@ def assemble(path: Path, workload: Workload, device: DeviceInfo, axes: Axes, own
     inputs, outputs = workload.inputs, workload.outputs
     shared = c_source.defines(
         LANES=level_of(device.architecture).lanes,
-        INPUT0=f"(&{_element(0, inputs[0], '0')})" if inputs else "SCRATCH",
         SCRATCH=f"((float *)pointers[{len(inputs) + len(outputs)}])",
     )
     for index, operand in enumerate(inputs[: workload.operation.arity]):
         value = c_source.loaded(_element(index, operand, "offset"), operand.dtype)
+        shared += f"#define INPUT{index} (&{_element(index, operand, '0')})\n"
         shared += f"INLINE float read_input{index}(Pointers pointers, int64 offset) "
         shared += f"{{ return {value}; }}\n"
     statements, values = compute(workload.epilogue, inputs, axes)

@@ -1,6 +1,7 @@
 // Pooling and depthwise convolution: each channel's window is folded on its own. A row is a pixel,
 // and a span is all its channels, or one block of them: as many as stay in registers.
 #include "kernel.h"
+#include "read_lanes.h"
 #include "spans.h"
 
 #define BLOCK (BLOCK_VECTORS * LANES)

@@ -9,7 +9,7 @@ from gputune_flow.targets.template import Kernel, Knobs, Packing, Table, product
 from gputune_flow.workloads import Conv, DeviceInfo, Pool, Workload
 
 NAME = "window"
-SOURCES = source.sources("window.c", "window.py", "spans.h", "spans.py")
+SOURCES = source.sources("window.c", "window.py", "read_lanes.h", "spans.h", "spans.py")
 
 _BLOCK_VECTORS = 6
 _FIRST_LEVEL_CACHE_BYTES = 32 << 10
@@ -43,9 +43,8 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     assert isinstance(operation, Conv | Pool)
     width = _block(device) if knobs["strips"] else image.shape[1]
     cut = spans.Spans.of(workload, source.PIXELS_BY_CHANNELS, width, knobs["grain"])
-    own = cut.defines(rows_inner=bool(knobs["strips"])) + source.image_defines(
-        image, operation.pads
-    )
+    own = cut.defines(rows_inner=bool(knobs["strips"]))
+    own += source.image_defines(image, operation.pads)
     packings: dict[int, Packing] = {}
     if isinstance(operation, Pool):
         mode, window = operation.mode.upper(), operation.window

@@ -3,6 +3,7 @@
 // back into SQUARE x SQUARE results. A row of the products is a patch.
 #include "kernel.h"
 #include "product.h"
+#include "read_lanes.h"
 
 #define PATCH (SQUARE + 2)
 #define POINTS (PATCH * PATCH)

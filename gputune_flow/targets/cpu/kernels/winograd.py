@@ -13,7 +13,9 @@ from gputune_flow.targets.template import Kernel, Knobs, Table, cheapest, select
 from gputune_flow.workloads import Conv, DeviceInfo, Operand, Workload
 
 NAME = "winograd"
-SOURCES = source.sources("winograd.c", "winograd.py", "product.h", "product.py", "tile.h")
+SOURCES = source.sources(
+    "winograd.c", "winograd.py", "product.h", "product.py", "read_lanes.h", "tile.h"
+)
 
 # By the side of a square of results: where the polynomials are evaluated, beside infinity.
 # Larger squares than these lose too much accuracy.
