@@ -12,17 +12,16 @@ from gputune_flow.benchmark.contest import Peers
 from gputune_flow.benchmark.timing import SCHEDULES, interleave
 from gputune_flow.benchmark.truth import make_cases
 from gputune_flow.graph.source import load_source
-from gputune_flow.targets.device import open_device
 from gputune_flow.workloads import DeviceSpec, Precision
 
 
 def time_baselines(location: str, spec: DeviceSpec, precision: Precision) -> None:
-    source, device = load_source(location), open_device(spec)
+    source = load_source(location)
     started = time.perf_counter()
     with BaselineSearch(source, spec, precision) as search:
         for case, screening in search.start(partial(make_cases, source, precision))():
             print(f"{source.name} {case.label}: screened in {time.perf_counter() - started:.1f} s")
-            peers = Peers(case, screening, spec, device)
+            peers = Peers(case, screening, spec)
             for result in peers.results:
                 print("  tried", result)
             blocks = interleave(peers.contenders(), SCHEDULES[spec.target])

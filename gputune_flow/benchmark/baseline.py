@@ -7,18 +7,18 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 import psutil
 
 from gputune_flow.benchmark.accuracy import Limits, judge, raised_limits, rejudge
 from gputune_flow.benchmark.audition import audition, device_name
+from gputune_flow.benchmark.case import Case
 from gputune_flow.benchmark.dependence import holds_float16
 from gputune_flow.benchmark.isolation import CallFailedError, IsolatedCalls
 from gputune_flow.benchmark.peer import Setup
 from gputune_flow.benchmark.results import Accuracy, SetupResult
 from gputune_flow.benchmark.rewrites import Rewrite, rewrites_for, write_rewritten
-from gputune_flow.benchmark.truth import Case
 from gputune_flow.errors import GputuneError
 from gputune_flow.graph.source.model import SourceModel
 from gputune_flow.graph.source.ort import OrtError
@@ -29,6 +29,7 @@ _LADDER: tuple[Precision, ...] = ("fp16", "tf32", "fp32")
 _TIMEOUT_SECONDS = 900.0  # TensorRT may build for minutes
 _CLOSE_ENOUGH = 1.15  # set-ups this near the fastest are told apart in the interleaved timing
 _MOST_FINALISTS = 3
+_MOST_REWRITES = 3
 _REWRITE_MEMORY = 8  # a rewrite's peak, in units of the model's weights
 _TENSORRT_LIBRARY = "libnvinfer.so.10"
 
@@ -40,6 +41,7 @@ class Screening:
     finalists: list[Setup] = field(default_factory=list)  # the fastest of these is the baseline
     default: Setup | None = None
     tensorrt: Setup | None = None
+    weight_bytes: int = 0
 
 
 Screened = list[tuple[Case, Screening]]
@@ -57,7 +59,7 @@ class _Trial:
 
     def result(self, limits: Limits) -> SetupResult:
         worst = rejudge(self.accuracy, limits).worst if self.accuracy else None
-        wrong = "incorrect" if self.accuracy else "failed"
+        wrong: Literal["incorrect", "failed"] = "incorrect" if self.accuracy else "failed"
         return SetupResult(
             setup=self.setup.describe(),
             precision=self.setup.precision,
@@ -74,6 +76,8 @@ class BaselineSearch:
     def __init__(self, source: SourceModel, spec: DeviceSpec, precision: Precision) -> None:
         self._path = source.path
         self._graph = source.variants[0].model.graph
+        tensors = (value.const_value for value in self._graph.initializers.values())
+        self._weight_bytes = sum(tensor.nbytes for tensor in tensors if tensor is not None)
         self._spec = spec
         self._on_gpu = spec.target == "cuda"
         self._ladder = _LADDER[_LADDER.index(precision) :]
@@ -151,6 +155,7 @@ class BaselineSearch:
             finalists[:_MOST_FINALISTS],
             default if correct else None,
             next((trial.setup for trial in tensorrt if trial.is_correct(limits)), None),
+            self._weight_bytes,
         )
 
     def _try_precision(self, case: Case, precision: Precision) -> Iterator[_Trial]:
@@ -224,9 +229,8 @@ class BaselineSearch:
         return path if fused else None
 
     def _parallel_rewrites(self) -> int:
-        tensors = (value.const_value for value in self._graph.initializers.values())
-        needed = _REWRITE_MEMORY * sum(tensor.nbytes for tensor in tensors if tensor is not None)
-        return 3 if self._on_gpu and 3 * needed < psutil.virtual_memory().available else 1
+        fitting = psutil.virtual_memory().available // (_REWRITE_MEMORY * self._weight_bytes + 1)
+        return max(1, min(fitting, _MOST_REWRITES)) if self._on_gpu else 1
 
 
 def _has_tensorrt() -> bool:

@@ -5,8 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import psutil
 
 from gputune_flow.benchmark.baseline import Screening
+from gputune_flow.benchmark.case import Case
 from gputune_flow.benchmark.peer import Peer, Setup
 from gputune_flow.benchmark.profile import heavy_hitters
 from gputune_flow.benchmark.results import PeerTiming, SetupResult, ShapeResult
@@ -20,23 +22,26 @@ from gputune_flow.benchmark.timing import (
     speedup,
     summarise,
 )
-from gputune_flow.benchmark.truth import Case
 from gputune_flow.runtime.ort_sessions import SessionError
-from gputune_flow.targets.device import Device
+from gputune_flow.targets.device import open_device
 from gputune_flow.workloads import DeviceSpec
+
+_SESSION_MEMORY = 2  # a session's peak while it loads, in units of the weights
 
 
 class Peers:
     """The set-ups that a screening chose, opened in this process."""
 
-    def __init__(self, case: Case, screening: Screening, spec: DeviceSpec, device: Device) -> None:
+    def __init__(self, case: Case, screening: Screening, spec: DeviceSpec) -> None:
         self.results = list(screening.results)
         self._screening = screening
         self._open: dict[Setup, Peer] = {}
         others = filter(None, (screening.default, screening.tensorrt))
         for setup in dict.fromkeys([*screening.finalists, *others]):
             try:
-                self._open[setup] = Peer(setup, spec, device, case.truth.samples[0])
+                if self._open and spec.target == "cpu":
+                    _require_memory(screening.weight_bytes)
+                self._open[setup] = Peer(setup, spec, open_device(spec), case.truth.samples[0])
             except SessionError as error:  # most likely, no room beside the others
                 self.results.append(
                     SetupResult(
@@ -106,7 +111,7 @@ def race(
         ours["with_transfers"] = Contender(tuned.run_from_host(case), every_round=False)
     if untuned:
         ours["untuned"] = Contender(untuned.public_run(case), every_round=False)
-    peers = Peers(case, screening, spec, tuned.engine.device)
+    peers = Peers(case, screening, spec)
     contenders: dict[Any, Contender] = {**ours, **peers.contenders()}
     started, waited = time.perf_counter(), seconds_waited_for_a_core()
     blocks = interleave(contenders, SCHEDULES[spec.target])
@@ -123,6 +128,12 @@ def race(
         "cpu_wait": cpu_wait,
     }
     return result.model_copy(update=found), baseline
+
+
+def _require_memory(weight_bytes: int) -> None:
+    """The host kills a process that takes too much, where a GPU only refuses."""
+    if psutil.virtual_memory().available < _SESSION_MEMORY * weight_bytes:
+        raise SessionError("There is too little memory to time it beside the others.")
 
 
 def _bytes_in(values: Iterable[Any]) -> int:

@@ -4,14 +4,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-_RANDOM_OPS = {
-    "Bernoulli",
-    "Multinomial",
-    "RandomNormal",
-    "RandomNormalLike",
-    "RandomUniform",
-    "RandomUniformLike",
-}
+from gputune_flow.graph.source.folding import RANDOM_OPS
 
 
 def random_outputs(graph: ir.Graph) -> frozenset[str]:
@@ -51,9 +44,12 @@ def holds_float16(graph: ir.Graph) -> bool:
 
 
 def _is_random(node: ir.Node) -> bool:
-    if node.op_type == "Dropout" and len(node.inputs) > 2 and (training := node.inputs[2]):
-        return training.const_value is None or bool(training.const_value.numpy())
-    return node.op_type in _RANDOM_OPS
+    if node.op_type != "Dropout":
+        return node.op_type in RANDOM_OPS
+    training = node.inputs[2] if len(node.inputs) > 2 else None
+    if training is None:
+        return False
+    return training.const_value is None or bool(training.const_value.numpy())
 
 
 def _with_nested(node: ir.Node) -> Iterator[ir.Node]:

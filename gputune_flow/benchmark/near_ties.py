@@ -35,8 +35,11 @@ def find_leeway(
     if not any(map(is_float, deciding)):
         return None
     computed = [value for value in deciding if value.producer()]
-    tail = _session(model, deciding, [output], threads)
-    head = _session(model, model.graph.inputs, computed, threads) if computed else None
+    try:
+        tail = _session(model, deciding, [output], threads)
+        head = _session(model, model.graph.inputs, computed, threads) if computed else None
+    except OrtError:  # the cut passes through a value whose type cannot be declared
+        return None
     found = []
     for sample, truth in zip(samples, expected, strict=True):
         values = dict(sample.inputs)

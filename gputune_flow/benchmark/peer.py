@@ -10,7 +10,7 @@ import numpy as np
 from gputune_flow.benchmark.accuracy import Sample, Values
 from gputune_flow.benchmark.timing import Inference
 from gputune_flow.runtime.ort_sessions import SessionError, SessionSettings, make_session
-from gputune_flow.targets.device import Device
+from gputune_flow.targets.device import Device, Memory
 from gputune_flow.workloads import DeviceSpec, Precision
 
 
@@ -83,7 +83,8 @@ class Peer:
     def _bind(self, spec: DeviceSpec, device: Device) -> None:
         binding = self._session.io_binding()
         index = spec.index if spec.target == "cuda" else 0
-        self._inputs, self._outputs = {}, {}
+        self._inputs: dict[str, Memory] = {}
+        self._outputs: dict[str, Memory] = {}
         for arrays, memories, bind in (
             (self._example.inputs, self._inputs, binding.bind_input),
             (self._example.outputs, self._outputs, binding.bind_output),

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+from gputune_flow.benchmark.case import Case
 from gputune_flow.benchmark.results import KernelProfile
 from gputune_flow.benchmark.subject import Subject
-from gputune_flow.benchmark.truth import Case
 from gputune_flow.runtime.bound_plan import BoundPlan
 from gputune_flow.runtime.manifest import KernelRun, SegmentRun, Step
 from gputune_flow.workloads import Workload

@@ -127,7 +127,7 @@ class ShapeResult(Result):
     """Everything measured for one set of input shapes. An incorrect build is not timed."""
 
     label: str
-    input_shapes: dict[str, list[int | None]]
+    input_shapes: dict[str, list[int | str | None]]
     verdict: Verdict | None = None  # None where there is no baseline to compare with
     speedup: Ratio | None = None
     accuracy: Accuracy | None = None

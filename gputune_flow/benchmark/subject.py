@@ -5,9 +5,9 @@ from functools import partial
 from typing import Any
 
 from gputune_flow.benchmark.accuracy import Limits, Values, judge
+from gputune_flow.benchmark.case import Case
 from gputune_flow.benchmark.results import Accuracy, Resources, Startup
 from gputune_flow.benchmark.timing import Inference
-from gputune_flow.benchmark.truth import Case
 from gputune_flow.runtime.bound_plan import BoundPlan
 from gputune_flow.runtime.engine import Engine
 from gputune_flow.runtime.model import Model

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
+from gputune_flow.benchmark.case import Case
 from gputune_flow.benchmark.peer import Peer, Setup
 from gputune_flow.benchmark.results import Rate, Throughput
 from gputune_flow.benchmark.subject import Subject
 from gputune_flow.benchmark.timing import SCHEDULES, Inference
-from gputune_flow.benchmark.truth import Case
 from gputune_flow.runtime.engine import Engine
 from gputune_flow.runtime.ort_sessions import SessionError
 

@@ -1,36 +1,24 @@
 """The truth: the original file in ONNX Runtime's CPU provider, with graph optimisation off."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gputune_flow.benchmark.accuracy import Leeway, Limits, Sample, Truth, Values, standard_limit
+from gputune_flow.benchmark.accuracy import Sample, Truth, Values, standard_limit
+from gputune_flow.benchmark.case import Case
 from gputune_flow.benchmark.dependence import holds_float16, random_outputs
 from gputune_flow.benchmark.near_ties import find_leeway
 from gputune_flow.errors import BadInputError
 from gputune_flow.graph.source.inputs import random_inputs, user_inputs
 from gputune_flow.graph.source.model import SourceModel, Variant
 from gputune_flow.graph.source.ort import OrtError
-from gputune_flow.runtime.checks import Check
 from gputune_flow.runtime.ort_sessions import SessionSettings, make_session
 from gputune_flow.targets.cpu.processor import usable_threads
 from gputune_flow.workloads import Precision
 
 _RANDOM_SAMPLES = 2  # a second one shows a graph replay that ignores its input
-
-
-@dataclass(frozen=True)
-class Case:
-    """The source model at one set of input shapes, and what it should give."""
-
-    label: str
-    truth: Truth
-    limits: Limits
-    limits_may_rise: bool  # False where the user set them
-    dimensions: tuple[tuple[str, int], ...]  # the sizes of the file's named dimensions
-    stays_on_device: bool  # its inputs and outputs are all numeric tensors of a fixed shape
 
 
 def make_cases(
@@ -69,31 +57,6 @@ def make_cases(
             )
         )
     return cases
-
-
-def to_check(case: Case, limits: Limits) -> Check:
-    """The first sample, in the form that a bundle keeps for `gputune verify`."""
-    sample = case.truth.samples[0]
-    ranges = {name: [leeway.low, leeway.high] for name, leeway in sample.leeway.items()}
-    criteria: dict[str, Any] = {
-        "limits": dict(limits),
-        "random_inputs": case.truth.random_inputs,
-        "unverifiable": sorted(case.truth.unverifiable),
-        "ranges_of_size": [name for name, leeway in sample.leeway.items() if leeway.of_size],
-        "stays_on_device": case.stays_on_device,
-    }
-    return Check(case.label, dict(sample.inputs), dict(sample.outputs), ranges, criteria)
-
-
-def from_check(check: Check) -> Case:
-    criteria: dict[str, Any] = check.criteria
-    leeway = {
-        name: Leeway(low, high, of_size=name in criteria["ranges_of_size"])
-        for name, (low, high) in check.extras.items()
-    }
-    sample = Sample(check.inputs, check.outputs, leeway)
-    truth = Truth([sample], criteria["random_inputs"], frozenset(criteria["unverifiable"]))
-    return Case(check.label, truth, criteria["limits"], False, (), criteria["stays_on_device"])
 
 
 def _run(session: Any, inputs: Values, is_random: bool) -> Sample:

@@ -75,10 +75,10 @@ def verify(
     quiet: options.Quiet = False,
 ) -> None:
     """Check a bundle on this machine, against the outputs stored in it."""
-    from gputune_flow.pipeline import evaluate
+    from gputune_flow.pipeline.verify import verify as check
     from gputune_flow.report.terminal import accuracy_text
 
-    results = evaluate.verify(_bundle_file(bundle), device=gpu, share=gpu_share)
+    results = check(_bundle_file(bundle), device=gpu, share=gpu_share)
     if not quiet:
         show(accuracy_text(results))
     if wrong := [label for label, accuracy in results.items() if not accuracy.correct]:

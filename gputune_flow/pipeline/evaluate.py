@@ -1,4 +1,4 @@
-"""Check and time a bundle that already exists."""
+"""Time a bundle that already exists."""
 
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -6,12 +6,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from gputune_flow.benchmark.baseline import BaselineSearch, Screened, Screening
+from gputune_flow.benchmark.case import Case
 from gputune_flow.benchmark.contest import race, untimed_result
-from gputune_flow.benchmark.results import Accuracy, Ratio, ShapeResult
+from gputune_flow.benchmark.results import Ratio, ShapeResult
 from gputune_flow.benchmark.subject import Subject
 from gputune_flow.benchmark.throughput import measure_throughput
 from gputune_flow.benchmark.timing import SCHEDULES, Contender, interleave, speedup
-from gputune_flow.benchmark.truth import Case, from_check, make_cases
+from gputune_flow.benchmark.truth import make_cases
 from gputune_flow.errors import BadInputError
 from gputune_flow.graph.lowering import lower
 from gputune_flow.graph.program import distinct_tasks
@@ -21,19 +22,14 @@ from gputune_flow.pipeline.extract import Extracted
 from gputune_flow.pipeline.options import ModelOptions
 from gputune_flow.pipeline.reporting import make_report
 from gputune_flow.pipeline.untuned import UntunedBuild
+from gputune_flow.pipeline.verify import stored_cases, verify
 from gputune_flow.report import Report
-from gputune_flow.runtime.bundle import open_bundle
-from gputune_flow.runtime.checks import read_checks
 from gputune_flow.runtime.engine import load_engine
 from gputune_flow.runtime.manifest import Manifest
 from gputune_flow.runtime.ort_sessions import import_onnxruntime
 from gputune_flow.workloads import DeviceSpec
 
-
-def verify(bundle: Path, *, device: int = 0, share: int | None = None) -> dict[str, Accuracy]:
-    """For each shape, the bundle's outputs on this machine against those stored in it."""
-    subject = Subject(load_engine(bundle, device, gpu_share=share))
-    return {case.label: subject.check(case, case.limits) for case in _stored_cases(bundle)}
+__all__ = ["bench", "time_beside", "verify"]
 
 
 def time_beside(candidate: Path, current: Path, spec: DeviceSpec) -> dict[str, Ratio]:
@@ -44,7 +40,7 @@ def time_beside(candidate: Path, current: Path, spec: DeviceSpec) -> dict[str, R
     )
     shared = {plan.label for plan in theirs.engine.manifest.plans}
     ratios = {}
-    for case in _stored_cases(candidate):
+    for case in stored_cases(candidate):
         if case.label in shared:
             contenders = {each: Contender(each.public_run(case)) for each in (ours, theirs)}
             blocks = interleave(contenders, SCHEDULES[spec.target])
@@ -68,7 +64,7 @@ def bench(
     """
     tuned = Subject(load_engine(bundle, device, gpu_share=share))
     manifest, spec = tuned.engine.manifest, tuned.engine.spec
-    stored = _stored_cases(bundle)
+    stored = stored_cases(bundle)
     tuned.primed_plan(stored[0])  # now, while the first inference still pays for the libraries
     source, warnings = _find_source(manifest, model, needed=bool(model or inputs))
     with ExitStack() as stack:
@@ -107,14 +103,6 @@ def _bench_shape(
         for count in streams
     ]
     return shape.model_copy(update={"throughput": throughput})
-
-
-def _stored_cases(bundle: Path) -> list[Case]:
-    with open_bundle(bundle) as opened:
-        cases = [from_check(check) for check in read_checks(opened)]
-    if not cases:
-        raise BadInputError(f"{bundle} holds no input to check. Build it with `gputune build`.")
-    return cases
 
 
 def _find_source(
@@ -163,6 +151,6 @@ def _extracted(source: SourceModel, manifest: Manifest) -> Extracted:
     segments = (segment for plan in manifest.plans for segment in plan.segments)
     refused = {node.name: node.reason for segment in segments for node in segment.nodes}
     programs = tuple(lower(each.model, target, precision, refused) for each in source.variants)
-    options = ModelOptions(model=source.location, target=target, precision=precision)
+    options = ModelOptions(model=source.location, target=target, precision=precision, tolerance=None)
     tasks = tuple(distinct_tasks(programs))
     return Extracted(options, source, target, "as in the bundle", precision, programs, tasks, ())

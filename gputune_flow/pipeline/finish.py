@@ -5,9 +5,10 @@ from functools import partial
 from pathlib import Path
 
 from gputune_flow.benchmark.baseline import BaselineSearch
+from gputune_flow.benchmark.case import to_check
 from gputune_flow.benchmark.contest import race, untimed_result
 from gputune_flow.benchmark.subject import Subject
-from gputune_flow.benchmark.truth import make_cases, to_check
+from gputune_flow.benchmark.truth import make_cases
 from gputune_flow.pipeline.build import assemble, with_checks
 from gputune_flow.pipeline.extract import Extracted
 from gputune_flow.pipeline.options import TuningOptions

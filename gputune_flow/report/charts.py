@@ -103,7 +103,8 @@ def _draw_network(axes: Axes, chart: NetworkChart) -> None:
     heaviest = max(node.weight for node in chart.nodes.values()) or 1.0
     palette = matplotlib.colormaps["Set3"]
     axes.scatter(
-        *zip(*(places[key] for key in chart.nodes), strict=True),
+        [places[key][0] for key in chart.nodes],
+        [places[key][1] for key in chart.nodes],
         s=[150 + 500 * node.weight / heaviest for node in chart.nodes.values()],
         c=[palette((node.cluster - 1) % palette.N) for node in chart.nodes.values()],
         edgecolors=_THEIRS,
@@ -111,7 +112,8 @@ def _draw_network(axes: Axes, chart: NetworkChart) -> None:
         zorder=2,
     )
     for key, node in chart.nodes.items():
-        axes.text(*places[key], printable(node.label), ha="center", va="center_baseline", size=7)
+        x, y = places[key]
+        axes.text(x, y, printable(node.label), ha="center", va="center_baseline", size=7)
     axes.set(xlim=(0, 1), ylim=(height, 0))
     axes.set_axis_off()
 

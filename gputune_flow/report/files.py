@@ -2,13 +2,12 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
 
 from gputune_flow.errors import BadInputError, GputuneError
-from gputune_flow.graph.source.fetch import fetch, is_remote, public_location
 from gputune_flow.report.html import to_html
 from gputune_flow.report.model import Report
+from gputune_flow.runtime.atomic import replacing
 
 JSON_NAME = "report.json"
 HTML_NAME = "report.html"
@@ -16,28 +15,21 @@ _MOST_BYTES = 256 << 20
 
 
 def write_report(report: Report, out: Path, earlier: Sequence[Report] = ()) -> None:
-    """Each file holds its old contents until both new ones are whole."""
+    """Each file holds its old contents until the new ones are whole."""
     texts = {HTML_NAME: to_html(report, earlier), JSON_NAME: report.to_json()}
-    partial = {name: out / f".{name}.{os.getpid()}.partial" for name in texts}
     try:
-        out.mkdir(parents=True, exist_ok=True)
         for name, text in texts.items():
-            with partial[name].open("w", encoding="utf-8") as file:
-                file.write(text)
-                file.flush()
-                os.fsync(file.fileno())
-        for name in texts:
-            partial[name].replace(out / name)
+            with replacing(out / name) as file:
+                file.write(text.encode())
     except OSError as error:
         raise GputuneError(f"Cannot write the report to {out}: {error.strerror}.") from error
-    finally:
-        for path in partial.values():
-            with suppress(OSError):
-                path.unlink()
 
 
 def read_report(location: str | os.PathLike[str]) -> Report:
     """From a report.json or the folder that holds it, here or at an fsspec URL."""
+    # Not at the top: a serving install, which prints what `verify` finds, lacks fsspec.
+    from gputune_flow.graph.source.fetch import fetch, is_remote, public_location
+
     location = os.fspath(location)
     if not is_remote(location):
         path = Path(public_location(location))

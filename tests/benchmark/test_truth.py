@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from gputune_flow.benchmark.accuracy import judge
-from gputune_flow.benchmark.truth import from_check, make_cases, to_check
+from gputune_flow.benchmark.case import from_check, to_check
+from gputune_flow.benchmark.truth import make_cases
 from gputune_flow.errors import BadInputError
 from gputune_flow.graph.source import load_source
 from tests.runtime.building import LAYER_WEIGHTS, LAYERS, layers_feed, save_model

@@ -3,10 +3,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gputune_flow.benchmark.truth import make_cases, to_check
+from gputune_flow.benchmark.case import to_check
+from gputune_flow.benchmark.truth import make_cases
 from gputune_flow.errors import BadInputError
 from gputune_flow.pipeline.build import build_bundle
-from gputune_flow.pipeline.evaluate import bench, time_beside, verify
+from gputune_flow.pipeline.evaluate import bench, time_beside
+from gputune_flow.pipeline.verify import verify
 from gputune_flow.targets.catalog import default_config, templates_for
 from gputune_flow.targets.device import open_device
 from gputune_flow.targets.template import row

@@ -8,11 +8,11 @@ import pytest
 
 import gputune_flow
 from gputune_flow.pipeline import finish as finishing
-from gputune_flow.pipeline.evaluate import verify
 from gputune_flow.pipeline.finish import finish
 from gputune_flow.pipeline.options import TuningOptions
 from gputune_flow.pipeline.reporting import summarise_search
 from gputune_flow.pipeline.tune import tune_shard
+from gputune_flow.pipeline.verify import verify
 from gputune_flow.report import read_report, to_markdown
 from gputune_flow.search.summary import ShardSummary
 from gputune_flow.targets.cpu.stream import CpuStream
@@ -167,3 +167,20 @@ def test_a_delay_at_start_up_shows_as_start_up_and_in_no_kernel(layers, tmp_path
     (shape,) = report.shapes
     assert sum(row.time_us * row.count for row in shape.profile) < delay * 1e6 / 10
     assert shape.tuned.mean_ms * shape.tuned.runs < delay * 1e3
+
+
+def test_a_classifier_with_strings_and_maps_is_verified_from_its_bundle(tmp_path):
+    text = """classic (float[2, 3] x, string[2] words)
+        => (int64[2] label, seq(map(int64, float)) scores, string[2] same) {
+        label, odds = ai.onnx.ml.LinearClassifier <
+            coefficients = [1.0, 0.0, 2.0, -1.0, 1.0, 0.0], intercepts = [0.0, 0.5],
+            classlabels_ints = [4, 5]
+        > (x)
+        scores = ai.onnx.ml.ZipMap <classlabels_int64s = [4, 5]> (odds)
+        same = Identity(words)
+    }"""
+    report = finish(extract_from(save_model(tmp_path / "m.onnx", text)), CPU, None, [], tmp_path)
+    assert report.speedup > 0
+    (accuracy,) = verify(tmp_path).values()
+    assert accuracy.correct
+    assert [output.rule for output in accuracy.outputs] == ["near_ties", "relative_l2", "exact"]
