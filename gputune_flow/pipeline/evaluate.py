@@ -151,6 +151,8 @@ def _extracted(source: SourceModel, manifest: Manifest) -> Extracted:
     segments = (segment for plan in manifest.plans for segment in plan.segments)
     refused = {node.name: node.reason for segment in segments for node in segment.nodes}
     programs = tuple(lower(each.model, target, precision, refused) for each in source.variants)
-    options = ModelOptions(model=source.location, target=target, precision=precision, tolerance=None)
+    options = ModelOptions(
+        model=source.location, target=target, precision=precision, tolerance=None
+    )
     tasks = tuple(distinct_tasks(programs))
     return Extracted(options, source, target, "as in the bundle", precision, programs, tasks, ())
