@@ -135,7 +135,7 @@ def _compare(got: Any, expected: Any, leeway: Leeway | None) -> _Finding:
 
 def _arrays_in(value: Any) -> list[np.ndarray]:
     if isinstance(value, dict):
-        return [np.array(sorted(value)), np.array([value[key] for key in sorted(value)])]
+        return [np.array([value[key] for key in sorted(value)]), np.array(sorted(value))]
     if isinstance(value, list):
         return [array for item in value for array in _arrays_in(item)]
     return [] if value is None else [np.asarray(value)]
@@ -156,7 +156,9 @@ def _compare_arrays(got: np.ndarray, expected: np.ndarray, leeway: Leeway | None
         wrong = (got < leeway.low) | (got > leeway.high)
     else:
         wrong = got != expected
-    return _Finding(rule, np.count_nonzero(wrong) / max(got.size, 1))
+    if count := int(np.count_nonzero(wrong)):
+        return _Finding(rule, count / got.size, f"differs in {count:,} of {got.size:,} elements")
+    return _Finding(rule, 0.0)
 
 
 def _compare_floats(got: np.ndarray, expected: np.ndarray) -> _Finding:

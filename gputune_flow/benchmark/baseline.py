@@ -20,6 +20,7 @@ from gputune_flow.benchmark.peer import Setup
 from gputune_flow.benchmark.results import Accuracy, SetupResult
 from gputune_flow.benchmark.rewrites import Rewrite, rewrites_for, write_rewritten
 from gputune_flow.errors import GputuneError
+from gputune_flow.graph.source.fetch import scratch_folder
 from gputune_flow.graph.source.model import SourceModel
 from gputune_flow.graph.source.ort import OrtError
 from gputune_flow.runtime.ort_sessions import SessionError
@@ -84,7 +85,7 @@ class BaselineSearch:
         # What ONNX Runtime makes of the file as it is. On the CPU nothing lower is faster.
         native: Precision = "tf32" if self._on_gpu else "fp32"
         self._native: Precision = "fp16" if holds_float16(self._graph) else native
-        self._folder = tempfile.TemporaryDirectory(prefix="gputune-baseline-")
+        self._folder = tempfile.TemporaryDirectory(dir=scratch_folder())
         self._auditions = IsolatedCalls()
         self._aborted = False
         self._processes = [self._auditions]

@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from gputune_flow.benchmark.accuracy import Leeway, Sample
 from gputune_flow.benchmark.dependence import deciding_values, is_float
+from gputune_flow.graph.source.fetch import scratch_folder
 from gputune_flow.graph.source.ort import OrtError, PlainSession
 
 _PEAK_ERROR = 4  # the largest error of one element, in units of the typical one
@@ -56,7 +57,7 @@ def _session(
     part = ir.Model(
         ir.convenience.extract(model.graph, inputs, outputs), ir_version=model.ir_version
     )
-    with tempfile.TemporaryDirectory(prefix="gputune-") as folder:
+    with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder:
         path = Path(folder, "part.onnx")  # as a file with external data, it may exceed 2 GB
         ir.save(part, path, external_data="part.data", size_threshold_bytes=1 << 16)
         return PlainSession(path, threads)
