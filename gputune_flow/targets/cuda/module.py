@@ -21,8 +21,13 @@ class Module:
         key = (launch.entry, launch.shared_bytes)
         if key not in self._functions:
             function = checked(cuda.cuModuleGetFunction(self._module, launch.entry.encode()))
-            limit = cuda.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+            names = cuda.CUfunction_attribute
+            limit = names.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
             checked(cuda.cuFuncSetAttribute(function, limit, launch.shared_bytes))
+            if launch.starts_early:
+                # Kernels can share an SM only if they split its L1 and shared memory alike.
+                carveout = names.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT
+                checked(cuda.cuFuncSetAttribute(function, carveout, 100))
             self._functions[key] = function
         return self._functions[key]
 

@@ -14,7 +14,6 @@ from gputune_flow.workloads import DeviceInfo, Launch, Workload
 REGISTERS = 65536
 RESIDENT_THREADS = 2048
 RESERVED_SHARED_BYTES = 1024  # the driver's, for each block
-DEFAULT_OVERLAP = 1
 
 Features = Callable[[Workload, DeviceInfo, Table], Table]
 
@@ -25,7 +24,7 @@ def ceil_div(numerator: Any, denominator: Any) -> Any:
 
 def overlaps(device: DeviceInfo) -> tuple[int, ...]:
     """The values of the `overlap` knob, which scalars.cuh explains."""
-    return (0, 1, 2) if has_clusters(device) else (0,)
+    return (1, 2) if has_clusters(device) else (0,)
 
 
 def sound_default(
@@ -36,7 +35,7 @@ def sound_default(
 ) -> Knobs:
     """The config with the least `estimated_cycles`."""
     legal = space(workload, device)
-    usual = select(legal, legal["overlap"] == min(DEFAULT_OVERLAP, legal["overlap"].max()))
+    usual = select(legal, legal["overlap"] == legal["overlap"].max())
     return cheapest(usual, features(workload, device, usual)["estimated_cycles"])
 
 
