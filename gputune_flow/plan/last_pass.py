@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from gputune_flow.errors import CompileError
+from gputune_flow.errors import CompileError, DeviceError
 from gputune_flow.plan.duel import Outcome, duel
 from gputune_flow.plan.live_model import LiveModel
 from gputune_flow.plan.planner import Configs
@@ -115,9 +115,9 @@ class _Search:
         try:
             for key, config in change.items():
                 model.library.binary(model.workloads[key], config, self._seconds_left())
-        except CompileError:
+            model.prepare(candidate)
+        except (CompileError, DeviceError):  # such as no room for a second packing of its weights
             return
-        model.prepare(candidate)
         wins = self._wins(candidate)
         self.trials += 1
         # Twice, because two recordings of even the same graph can differ a little for good.
