@@ -3,13 +3,11 @@
 import ctypes
 import tempfile
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, Future, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
-
-import psutil
 
 from gputune_flow.benchmark.accuracy import Limits, judge, raised_limits, rejudge
 from gputune_flow.benchmark.audition import audition, device_name
@@ -18,9 +16,9 @@ from gputune_flow.benchmark.dependence import holds_float16
 from gputune_flow.benchmark.isolation import CallFailedError, IsolatedCalls
 from gputune_flow.benchmark.peer import Setup
 from gputune_flow.benchmark.results import Accuracy, SetupResult
-from gputune_flow.benchmark.rewrites import Rewrite, rewrites_for, write_rewritten
+from gputune_flow.benchmark.rewrites import Rewrite, rewrites_for
+from gputune_flow.benchmark.rewritten_files import RewrittenFiles
 from gputune_flow.errors import GputuneError
-from gputune_flow.graph.source.fetch import scratch_folder
 from gputune_flow.graph.source.model import SourceModel
 from gputune_flow.graph.source.ort import OrtError
 from gputune_flow.runtime.ort_sessions import SessionError
@@ -30,8 +28,6 @@ _LADDER: tuple[Precision, ...] = ("fp16", "tf32", "fp32")
 _TIMEOUT_SECONDS = 900.0  # TensorRT may build for minutes
 _CLOSE_ENOUGH = 1.15  # set-ups this near the fastest are told apart in the interleaved timing
 _MOST_FINALISTS = 3
-_MOST_REWRITES = 3
-_REWRITE_MEMORY = 8  # a rewrite's peak, in units of the model's weights
 _TENSORRT_LIBRARY = "libnvinfer.so.10"
 
 
@@ -57,6 +53,11 @@ class _Trial:
 
     def is_correct(self, limits: Limits) -> bool:
         return self.accuracy is not None and rejudge(self.accuracy, limits).correct
+
+    def is_sound(self, case: Case) -> bool:
+        """Whether its error can be put down to rounding."""
+        own = [self.accuracy] if self.accuracy else []
+        return self.is_correct(raised_limits(case.limits, own))
 
     def result(self, limits: Limits) -> SetupResult:
         worst = rejudge(self.accuracy, limits).worst if self.accuracy else None
@@ -85,13 +86,10 @@ class BaselineSearch:
         # What ONNX Runtime makes of the file as it is. On the CPU nothing lower is faster.
         native: Precision = "tf32" if self._on_gpu else "fp32"
         self._native: Precision = "fp16" if holds_float16(self._graph) else native
-        self._folder = tempfile.TemporaryDirectory(dir=scratch_folder())
+        self._files = RewrittenFiles(source.path, self._weight_bytes, side_by_side=self._on_gpu)
         self._auditions = IsolatedCalls()
-        self._aborted = False
-        self._processes = [self._auditions]
-        self._rewriters = ThreadPoolExecutor(self._parallel_rewrites())
         self._background = ThreadPoolExecutor(1)
-        self._files: dict[Rewrite, Future[Path | None]] = {}
+        self._aborted = False
 
     def __enter__(self) -> Self:
         if self._on_gpu:  # these take only CPU time, which timing on a GPU can spare
@@ -100,12 +98,10 @@ class BaselineSearch:
 
     def __exit__(self, *exception: object) -> None:
         self._aborted = True
-        self._rewriters.shutdown(wait=False, cancel_futures=True)
-        for process in self._processes:
-            process.abort()
+        self._auditions.abort()
+        self._files.abort()
         self._background.shutdown()
-        self._rewriters.shutdown()
-        self._folder.cleanup()
+        self._files.remove()
 
     def start(self, make_cases: Callable[[], list[Case]]) -> Callable[[], Screened]:
         """Returns a function that waits for the result. Leave the GPU alone until then.
@@ -121,15 +117,6 @@ class BaselineSearch:
                 self._auditions.close()  # it must not hold the GPU while the rest is timed
 
         return self._background.submit(screen).result if self._on_gpu else screen
-
-    def _start_rewriting(self, precision: Precision) -> dict[Rewrite, Future[Path | None]]:
-        rewrites = rewrites_for(self._graph, float16=self._on_gpu and precision == "fp16")
-        for rewrite in rewrites:
-            if rewrite not in self._files:
-                self._processes.append(process := IsolatedCalls())
-                path = Path(self._folder.name, f"{len(self._files)}.onnx")
-                self._files[rewrite] = self._rewriters.submit(self._write, rewrite, path, process)
-        return {rewrite: self._files[rewrite] for rewrite in rewrites}
 
     def _screen(self, case: Case) -> Screening:
         limits = case.limits
@@ -160,35 +147,49 @@ class BaselineSearch:
         )
 
     def _try_precision(self, case: Case, precision: Precision) -> Iterator[_Trial]:
-        has_convs = any(node.op_type in ("Conv", "ConvTranspose") for node in self._graph)
-        layouts = (False, True) if self._on_gpu and has_convs else (False,)
-        files = self._start_rewriting(precision)
+        rewrites = self._start_rewriting(precision)
         if not self._on_gpu:  # a rewrite that is still running would slow the timing
-            wait(files.values())
-        has_rivals = self._on_gpu or len(files) > 1
-        for rewrite, file in files.items():
-            setup = replace(self._setup(case, precision), rewrite=rewrite.describe())
-            try:
-                path = file.result()
-            except CallFailedError as error:
-                yield _Trial(setup, failure=_first_words(error))
-                continue
-            if path:
-                for prefer_nhwc in layouts:
-                    laid_out = replace(setup, path=path, prefer_nhwc=prefer_nhwc)
-                    yield from self._try_graph_first(case, laid_out, timed=has_rivals)
+            wait(map(self._files.of, rewrites))
+        has_rivals = self._on_gpu or len(rewrites) > 1
+        for rewrite in rewrites:
+            trials = list(self._try_rewrite(case, precision, rewrite, has_rivals))
+            yield from trials
+            if rewrite.family == "bert" and trials and not any(x.is_sound(case) for x in trials):
+                yield from self._try_rewrite(case, precision, replace(rewrite, raw_mask=True), True)
+
+    def _start_rewriting(self, precision: Precision) -> list[Rewrite]:
+        rewrites = rewrites_for(self._graph, float16=self._on_gpu and precision == "fp16")
+        for rewrite in rewrites:
+            self._files.of(rewrite)
+        return rewrites
+
+    def _try_rewrite(
+        self, case: Case, precision: Precision, rewrite: Rewrite, timed: bool
+    ) -> Iterator[_Trial]:
+        setup = replace(self._setup(case, precision), rewrite=rewrite.describe())
+        try:
+            path = self._files.of(rewrite).result()
+        except CallFailedError as error:
+            yield _Trial(setup, failure=_first_words(error))
+            return
+        if path is None:
+            return
+        has_convs = any(node.op_type in ("Conv", "ConvTranspose") for node in self._graph)
+        for prefer_nhwc in (False, True) if self._on_gpu and has_convs else (False,):
+            laid_out = replace(setup, path=path, prefer_nhwc=prefer_nhwc)
+            yield from self._try_graph_first(case, laid_out, timed)
 
     def _try_graph_first(self, case: Case, setup: Setup, timed: bool) -> Iterator[_Trial]:
         """A CUDA graph is never the slower way, but not every model survives its capture."""
         if self._on_gpu and setup.bound:
             yield (trial := self._try(case, replace(setup, cuda_graph=True), timed))
-            if trial.accuracy and trial.is_correct(raised_limits(case.limits, [trial.accuracy])):
+            if trial.is_sound(case):
                 return
         yield self._try(case, setup, timed)
 
     def _try_tensorrt(self, case: Case) -> Iterator[_Trial]:
         if self._on_gpu and _has_tensorrt():
-            cache = Path(tempfile.mkdtemp(dir=self._folder.name))
+            cache = Path(tempfile.mkdtemp(dir=self._files.folder))
             setup = replace(self._setup(case, self._ladder[0]), tensorrt_cache=cache)
             yield from self._try_graph_first(case, setup, timed=True)
 
@@ -217,21 +218,6 @@ class BaselineSearch:
         except GputuneError:
             return False
         return True
-
-    def _write(self, rewrite: Rewrite, path: Path, process: IsolatedCalls) -> Path | None:
-        if rewrite == Rewrite():
-            return self._path
-        try:
-            fused = process.call(
-                write_rewritten, self._path, rewrite, path, timeout=_TIMEOUT_SECONDS
-            )
-        finally:
-            process.close()
-        return path if fused else None
-
-    def _parallel_rewrites(self) -> int:
-        fitting = psutil.virtual_memory().available // (_REWRITE_MEMORY * self._weight_bytes + 1)
-        return max(1, min(fitting, _MOST_REWRITES)) if self._on_gpu else 1
 
 
 def _has_tensorrt() -> bool:

@@ -4,11 +4,19 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import onnx
 import onnx_ir as ir
+from onnx import helper, numpy_helper
 
 _FUSIBLE = {"Erf", "Gelu", "LayerNormalization", "Sqrt", "Tanh"}  # parts of GELU and of norms
 _FUSED_DOMAIN = "com.microsoft"
+_CONSTANT_TYPES = {
+    "value_float": "float32",
+    "value_floats": "float32",
+    "value_int": "int64",
+    "value_ints": "int64",
+}
 
 
 @dataclass(frozen=True)
@@ -17,9 +25,11 @@ class Rewrite:
     family: str = ""  # the transformer optimiser's model type; empty to leave that step out
     heads: int = 0  # 0 lets the optimiser find them
     hidden_size: int = 0
+    raw_mask: bool = False  # by default, fused attention takes a mask for padding on the right
 
     def describe(self) -> str:
-        steps = [f"transformer optimiser ({self.family})"] if self.family else []
+        variety = f"{self.family}, raw mask" if self.raw_mask else self.family
+        steps = [f"transformer optimiser ({variety})"] if self.family else []
         return ", ".join([*steps, "converted to float16"] if self.float16 else steps)
 
 
@@ -41,12 +51,17 @@ def write_rewritten(source: Path, rewrite: Rewrite, destination: Path) -> bool:
 
     Call it in a child process only: these tools change sys.path, log, and take much memory.
     """
-    from onnxruntime.transformers.optimizer import OnnxModel, optimize_by_fusion
+    from onnxruntime.transformers.optimizer import FusionOptions, OnnxModel, optimize_by_fusion
 
     proto = onnx.load(source, format="protobuf")
     _fix_default_weights(proto)
+    _spell_constants_as_tensors(proto.graph)
     if rewrite.family:
-        model = optimize_by_fusion(proto, rewrite.family, rewrite.heads, rewrite.hidden_size)
+        options = FusionOptions(rewrite.family)
+        if rewrite.raw_mask:
+            options.use_raw_attention_mask()
+        sizes = (rewrite.heads, rewrite.hidden_size)
+        model = optimize_by_fusion(proto, rewrite.family, *sizes, options)
         if not any(node.domain == _FUSED_DOMAIN for node in model.model.graph.node):
             return False
     else:
@@ -66,6 +81,14 @@ def _fix_default_weights(proto: onnx.ModelProto) -> None:
     for value in [value for value in proto.graph.input if value.name in weights]:
         proto.graph.input.remove(value)
     proto.ir_version = max(proto.ir_version, 4)  # before 4, every weight had to be an input
+
+
+def _spell_constants_as_tensors(graph: onnx.GraphProto) -> None:
+    """The tools know a Constant node's `value` attribute only."""
+    for attribute in (node.attribute[0] for node in graph.node if node.op_type == "Constant"):
+        if dtype := _CONSTANT_TYPES.get(attribute.name):
+            array = np.array(helper.get_attribute_value(attribute), dtype)
+            attribute.CopyFrom(helper.make_attribute("value", numpy_helper.from_array(array)))
 
 
 def _is_mostly_float32(graph: ir.Graph) -> bool:

@@ -39,7 +39,7 @@ def heavy_hitters(report: Report) -> Iterator[Section]:
             for row in shape.profile
         ]
         if rows:
-            table = Table(_HITTER_HEADERS, rows, numbers=6, narrow=5)
+            table = Table(_HITTER_HEADERS, rows, numbers=6, narrow=5, brief_rows=8)
             caveat = Paragraph("Each task is timed alone, with warm caches.")
             yield Section(title_for("Heaviest tasks", shape, report), [table, caveat])
 

@@ -25,13 +25,14 @@ class Table:
     numbers: int = 0  # columns after the first
     narrow: int | None = None  # how many columns to keep where there is little room
     strong_row: int | None = None
+    brief_rows: int = 32  # how many rows to keep where there is little room
 
     def is_numeric(self, column: int) -> bool:
         return 0 < column <= self.numbers
 
-    def shortened(self, most_rows: int) -> "Table":
+    def shortened(self) -> "Table":
         """For a narrow column of text."""
-        rows = [row[: self.narrow] for row in self.rows[:most_rows]]
+        rows = [row[: self.narrow] for row in self.rows[: self.brief_rows]]
         headers = self.headers[: self.narrow]
         if left_out := len(self.rows) - len(rows):
             rows.append([f"and {left_out:,} more", *[""] * (len(headers) - 1)])

@@ -8,7 +8,6 @@ from gputune_flow.report.comparison import history
 from gputune_flow.report.document import Block, Facts, Paragraph, Table, printable
 from gputune_flow.report.model import Report
 
-_MOST_ROWS = 8
 # Markup anywhere in a line, and what could start a list or a heading at its beginning.
 _MARKUP = re.compile(r"[\\`*_\[\]<>|&~$!#@]|:(?=//)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )")
 
@@ -52,7 +51,7 @@ def _block(block: Block) -> str:
         case Facts(values):
             return "\n".join(f"- {escape(name)}: {escape(value)}" for name, value in values.items())
         case Table():
-            short = block.shortened(_MOST_ROWS)
+            short = block.shortened()
             return table(short.headers, short.rows, short.numbers)
     from gputune_flow.report.charts import data_uri  # matplotlib is slow to import
 

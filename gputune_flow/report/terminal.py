@@ -70,7 +70,7 @@ def _block(block: Block) -> Iterator[RenderableType]:
         case Facts(values):
             yield from (Text(printable(f"{name}: {value}")) for name, value in values.items())
         case Table():
-            yield _table(replace(block, narrow=None).shortened(_MOST_ROWS))
+            yield _table(replace(block, narrow=None, brief_rows=_MOST_ROWS).shortened())
 
 
 def _table(table: Table) -> rich_table.Table:

@@ -1,8 +1,9 @@
-from dataclasses import replace
+import time
 from functools import partial
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 
 from gputune_flow.benchmark import baseline
@@ -14,11 +15,13 @@ from gputune_flow.benchmark.rewrites import Rewrite, rewrites_for, write_rewritt
 from gputune_flow.benchmark.truth import make_cases
 from gputune_flow.errors import BadInputError
 from gputune_flow.graph.source import load_source
+from gputune_flow.graph.source.fetch import scratch_folder
 from gputune_flow.runtime.ort_sessions import SessionError
 from gputune_flow.targets.device import open_device
 from gputune_flow.workloads import DeviceSpec
 from tests.conftest import has_gpu
-from tests.runtime.building import CASES, save_model
+from tests.models.test_public_models import MINILM
+from tests.runtime.building import CASES, TARGETS, save_model
 
 CPU = DeviceSpec("cpu")
 BLOCK = """
@@ -40,6 +43,13 @@ def screen(source, spec=CPU, precision="fp32"):
     with BaselineSearch(source, spec, precision) as search:
         ((_, screening),) = search.start(partial(make_cases, source, precision))()
     return screening
+
+
+def searching_as_for_a_gpu(source, target):
+    """The CPU provider ignores the CUDA options, and runs converted models all the same."""
+    search = BaselineSearch(source, DeviceSpec("cuda"), "fp16")
+    search._spec = DeviceSpec(target)
+    return search
 
 
 def test_the_transformer_optimiser_is_tried_where_it_applies(block):
@@ -107,21 +117,45 @@ def test_onnx_runtime_on_the_cpu_never_passes_for_a_gpu_baseline(block):
 
 @pytest.mark.gpu
 def test_the_gpu_baseline_is_a_cuda_graph_in_either_layout_on_the_same_share():
-    spec = replace(DeviceSpec("cuda"), share=25)
+    spec = DeviceSpec("cuda", share=25)
     screening = screen(load_source(str(CASES / "dynamic_batch_cnn.onnx")), spec, "fp16")
     assert [each.status for each in screening.results[:2]] == ["correct"] * 2, screening.results
     assert ["prefer_nhwc" in each.setup for each in screening.results[:2]] == [False, True]
     assert all(each.cuda_graph and each.precision == "fp16" for each in screening.finalists)
 
 
-@pytest.mark.gpu
-def test_the_baseline_is_of_the_next_higher_precision_if_none_is_correct(tmp_path):
+@pytest.mark.parametrize("target", TARGETS)
+def test_the_baseline_is_of_the_next_higher_precision_if_none_is_correct(tmp_path, target):
     text = """overflow (float[4, 8] x) => (float[4, 8] y) {
-        huge = Constant <value_float = 60000.0> ()
-        once = Mul(x, huge)
-        y = Add(once, once)
+        huge = Constant <value_float = 1000000.0> ()
+        y = Mul(x, huge)
     }"""
     source = load_source(str(save_model(tmp_path / "overflow.onnx", text)))
-    screening = screen(source, DeviceSpec("cuda"), "fp16")
-    assert screening.results[0].status == "incorrect", screening.results
+    with searching_as_for_a_gpu(source, target) as search:
+        ((_, screening),) = search.start(partial(make_cases, source, "fp16"))()
+    tried = [(x.precision, "CUDA graph" in x.setup, x.status) for x in screening.results[:3]]
+    assert tried == [
+        ("fp16", True, "incorrect"),
+        ("fp16", False, "incorrect"),
+        ("tf32", True, "correct"),
+    ], screening.results
     assert [setup.precision for setup in screening.finalists] == ["tf32"]
+
+
+def test_an_interrupted_search_leaves_no_process_and_no_file(block):
+    children, files = psutil.Process().children(), set(scratch_folder().iterdir())
+    with pytest.raises(KeyboardInterrupt), searching_as_for_a_gpu(block, "cpu") as search:
+        search.start(partial(make_cases, block, "fp16"))
+        while len(psutil.Process().children()) == len(children):
+            time.sleep(0.01)
+        raise KeyboardInterrupt
+    assert psutil.Process().children() == children
+    assert set(scratch_folder().iterdir()) == files
+
+
+@pytest.mark.extended
+def test_fused_attention_stays_in_the_running_on_masks_that_are_not_padding():
+    screening = screen(load_source(MINILM, dim=("batch_size=1", "sequence_length=32")))
+    status = {each.setup.partition(")")[0]: each.status for each in screening.results}
+    assert status["transformer optimiser (bert"] == "incorrect"
+    assert status["transformer optimiser (bert, raw mask"] == "correct"
