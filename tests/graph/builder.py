@@ -117,18 +117,18 @@ def kinds(program):
     return [s.workload.kind if isinstance(s, KernelStep) else "segment" for s in program.steps]
 
 
-def assert_close(results, truths, tolerance):
+def assert_close(results, truths, tolerance, label=""):
     """By relative L2 error for floats, and exactly for the rest and for what is not finite."""
     for result, truth in zip(results, truths, strict=True):
-        assert (result.shape, result.dtype) == (truth.shape, truth.dtype)
+        assert (result.shape, result.dtype) == (truth.shape, truth.dtype), label
         if truth.dtype.kind != "f":
-            np.testing.assert_array_equal(result, truth)
+            np.testing.assert_array_equal(result, truth, label)
             continue
         finite = np.isfinite(truth)
-        np.testing.assert_array_equal(result[~finite], truth[~finite])
+        np.testing.assert_array_equal(result[~finite], truth[~finite], label)
         got, wanted = result[finite].astype(np.float64), truth[finite].astype(np.float64)
         error = np.linalg.norm(got - wanted) / (np.linalg.norm(wanted) or 1)
-        assert error <= (max(tolerance, 5e-3) if truth.dtype == np.float16 else tolerance)
+        assert error <= (max(tolerance, 5e-3) if truth.dtype == np.float16 else tolerance), label
 
 
 def _as_value(given, name):

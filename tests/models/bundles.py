@@ -1,0 +1,51 @@
+"""Whole models, through real bundles, against ONNX Runtime."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gputune_flow
+from gputune_flow.graph.source import random_inputs
+from gputune_flow.measure.compile_pool import compile_all
+from gputune_flow.pipeline.build import build_bundle
+from gputune_flow.pipeline.extract import extract
+from gputune_flow.pipeline.options import ModelOptions
+from gputune_flow.targets.catalog import default_config, make_kernel
+from gputune_flow.targets.device import open_device
+from gputune_flow.workloads import DeviceSpec
+from tests.graph.builder import TOLERANCES, assert_close
+from tests.graph.interpreter import plain_session
+
+SETTINGS = [
+    pytest.param(("cpu", "fp32"), id="cpu"),
+    *(
+        pytest.param(("cuda", name), id=f"cuda-{name}", marks=pytest.mark.gpu)
+        for name in TOLERANCES
+    ),
+]
+
+
+def extract_all(paths, target="cpu", precision="fp32", **options):
+    """Also compiles their kernels, all at once, so that each build finds its own in the cache."""
+    models = [
+        extract(ModelOptions(model=str(path), target=target, precision=precision, **options))
+        for path in paths
+    ]
+    device = open_device(DeviceSpec(target)).info
+    workloads = (task.workload for model in models for task in model.tasks)
+    sources = (make_kernel(each, device, default_config(each, device)).source for each in workloads)
+    compile_all(target, device.architecture, sources)
+    return models
+
+
+def assert_bundle_is_right(extracted, feeds=None):
+    feeds = feeds or random_inputs(extracted.source.variants[0])
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "model.gputune"
+        build_bundle(extracted, DeviceSpec(extracted.target), {}, path)
+        results = gputune_flow.load(path).run(None, feeds)
+    truths = plain_session(extracted.source.path).run(None, feeds)
+    assert all(np.isfinite(truth).any() for truth in truths)
+    assert_close(results, truths, TOLERANCES[extracted.precision], extracted.source.name)

@@ -1,0 +1,63 @@
+"""Models that other people exported, on the CPU target."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper, numpy_helper
+
+from tests.graph.builder import kinds
+from tests.models.bundles import assert_bundle_is_right, extract_all
+
+pytestmark = pytest.mark.extended
+
+LIGHT_MODELS = Path(onnx.__file__).parent / "backend" / "test" / "data" / "light"
+LIGHT_NAMES = (
+    *("bvlc_alexnet", "densenet121", "inception_v1", "inception_v2", "resnet50"),
+    *("shufflenet", "squeezenet", "vgg19", "zfnet512"),
+)
+MINILM = "https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx"
+
+
+def with_random_weights(model):
+    """These files fill each weight with one number, by a ConstantOfShape node."""
+    graph, random = model.graph, np.random.default_rng(0)
+    stored = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+    readers = {name: node.op_type for node in graph.node for name in node.input}
+    for node in [node for node in graph.node if node.op_type == "ConstantOfShape"]:
+        (name,), shape = node.output, stored[node.input[0]].tolist()
+        values = random.random(shape, np.float32)
+        if len(shape) > 1:
+            values = (values - 0.5) * math.sqrt(24 / math.prod(shape[1:]))
+        else:  # a variance must be positive
+            values = values / 5 if readers[name] in ("Conv", "Gemm") else values / 2 + 0.25
+        graph.initializer.append(numpy_helper.from_array(values, name))
+        graph.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
+        graph.node.remove(node)
+    if graph.node[-1].op_type == "Softmax":  # it would hide all but the largest logit
+        graph.node[-1].op_type = "Identity"
+        del graph.node[-1].attribute[:]
+    return model
+
+
+@pytest.mark.parametrize("name", LIGHT_NAMES)
+def test_the_light_models_of_the_onnx_package(tmp_path, name):
+    model = with_random_weights(onnx.load(LIGHT_MODELS / f"light_{name}.onnx"))
+    onnx.save(model, tmp_path / "model.onnx")
+    del model
+    (extracted,) = extract_all([tmp_path / "model.onnx"])
+    assert not extracted.programs[0].fallback_nodes
+    assert_bundle_is_right(extracted)
+    (tmp_path / "model.onnx").unlink()
+
+
+def test_a_sentence_encoder_from_hugging_face():
+    (extracted,) = extract_all([MINILM], dim=("batch_size=2", "sequence_length=24"))
+    steps = kinds(extracted.programs[0])
+    assert (steps.count("attention"), len(steps)) == (6, 2 + 7 * 6)
+    tokens = np.random.default_rng(0).integers(1000, 30000, (2, 24))
+    mask = (np.arange(24) < np.array([[24], [9]])).astype(np.int64)
+    feeds = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": np.zeros_like(mask)}
+    assert_bundle_is_right(extracted, feeds)
