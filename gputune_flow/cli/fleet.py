@@ -23,7 +23,7 @@ def setup(
     pool: Pool = DEFAULT_POOL,
     tag: Annotated[
         list[str] | None,
-        Option(metavar="TAG", help="A tag by which runs can choose the pool. May be repeated."),
+        Option("--tag", metavar="TAG", help="Runs choose pools by their tags. May be repeated."),
     ] = None,
 ) -> None:
     """Create the work pools and the automation on your Prefect server."""

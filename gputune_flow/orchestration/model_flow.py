@@ -32,6 +32,7 @@ from gputune_flow.pipeline.release_options import ReleaseOptions, without_creden
 from gputune_flow.pipeline.releases import folder_name
 from gputune_flow.pipeline.tune import time_budget as whole_budget
 from gputune_flow.records.store import open_store
+from gputune_flow.report.markdown import escape
 
 
 class IncorrectError(GputuneError):
@@ -162,7 +163,7 @@ def tune_model(
 
 def _run(job: _Job, dispatch: Dispatch) -> None:
     caller = current_caller()
-    with progress_bar(job.name) as show:
+    with progress_bar(escape(job.name)) as show:
         slots = dispatch.slots()
         model = job.model.model_copy(update={"target": slots[0].target})
         tasks = as_task("load and extract", lambda: (caller.extracted or extract(model)).tasks)
@@ -172,6 +173,8 @@ def _run(job: _Job, dispatch: Dispatch) -> None:
             get_run_logger().info("The deadline leaves %.0f s for tuning.", caller.longest_budget)
         with open_store() as store:
             identity = store.identity
+        if job.release and not job.release.bundles and len({slot.host for slot in slots}) > 1:
+            get_run_logger().warning("Set `bundles`: without it, each host keeps its own versions.")
         kinds = list(dict.fromkeys((slot.kind, slot.architecture) for slot in slots))
 
         def work(kind: tuple[str, str]) -> None:

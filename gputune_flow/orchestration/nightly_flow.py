@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 
-from prefect import flow, get_run_logger
+from prefect import flow, get_run_logger, tags
 from prefect.artifacts import create_markdown_artifact
 
 from gputune_flow.errors import BadInputError, GputuneError
@@ -13,6 +13,7 @@ from gputune_flow.orchestration.caller import Caller, called_by, current_caller,
 from gputune_flow.orchestration.child_runs import cancel_children
 from gputune_flow.orchestration.dispatch import FleetDispatch
 from gputune_flow.orchestration.model_flow import tune_model
+from gputune_flow.orchestration.names import RUN_TAG
 from gputune_flow.orchestration.night_summary import SUMMARY_KEY, summarise
 from gputune_flow.orchestration.orders import Outcome
 from gputune_flow.orchestration.progress import as_task, progress_bar
@@ -92,7 +93,7 @@ def _tune(entry: Entry | BadEntry, night: Night, caller: Caller) -> list[Outcome
     if caller.longest_budget <= 0:
         return [_failure(entry.name, "The night's deadline passed before its turn.")]
     settings = night.settings
-    with called_by(caller):
+    with called_by(caller), tags(RUN_TAG):
         try:
             tune_model(
                 **entry.model_dump(),

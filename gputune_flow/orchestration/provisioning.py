@@ -41,7 +41,7 @@ def set_up(pool: str, tags: Sequence[str] = ()) -> list[str]:
         _create_pool(client, pool, "Tuning and building. `gputune worker` serves it.")
         _create_automation(client)
         given = [word for tag in tags for word in re.findall(r"[^,\s]+", tag.lower())]
-        tags = sorted({RUN_TAG, GPU_TAG, *(given or pool_tags(client).get(pool, ()))})
+        tags = sorted({RUN_TAG, GPU_TAG, *(given or pool_tags(client).get(pool, []))})
         for flow in (tune_one_shard, build_model):
             _deploy(client, flow, pool, pool, tags=tags)
     return [tag for tag in tags if tag != RUN_TAG]
@@ -104,7 +104,9 @@ def _create_automation(client: SyncPrefectClient) -> None:
         threshold=1,
         within=timedelta(seconds=3 * RUN_HEARTBEAT_SECONDS),
     )
-    action = ChangeFlowRunState(state=StateType.CRASHED, message="Its heartbeats stopped.")
+    action = ChangeFlowRunState(
+        name=None, state=StateType.CRASHED, message="Its heartbeats stopped.", force=False
+    )
     if not client.read_automations_by_name(AUTOMATION):
         client.create_automation(AutomationCore(name=AUTOMATION, trigger=trigger, actions=[action]))
 

@@ -26,6 +26,7 @@ class Slot(BaseModel):
     uuid: str = ""
     compile_workers: int = 1
     pool: str = ""
+    host: str = ""
 
 
 def local_slots(target: TargetName, indices: Sequence[int] = ()) -> list[Slot]:

@@ -56,7 +56,7 @@ def started_workers(pool: str, slots: Sequence[Slot], parents: bool) -> Iterator
     try:
         for local in slots:
             name = "-".join(filter(None, [host, _place(local, pool), local.uuid[4:12]]))
-            slot = local.model_copy(update={"name": name, "pool": pool})
+            slot = local.model_copy(update={"name": name, "pool": pool, "host": host})
             advertise(slot)
             workers.append(Worker.start(pool, name, slot))
         if parents:

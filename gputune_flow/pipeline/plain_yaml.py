@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import yaml
 
@@ -14,8 +14,6 @@ _MERGE = "tag:yaml.org,2002:merge"
 
 
 class _Loader(yaml.SafeLoader):
-    yaml_implicit_resolvers: ClassVar[dict[Any, Any]] = {}
-
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
         seen = set()
@@ -33,6 +31,7 @@ class _Loader(yaml.SafeLoader):
             raise _error(f"more than {_LARGEST_MAPPING} fields", node)
 
 
+_Loader.yaml_implicit_resolvers = {}
 _Loader.add_implicit_resolver(_MERGE, re.compile(r"<<$"), ["<"])
 _Loader.add_implicit_resolver(
     "tag:yaml.org,2002:null", re.compile(r"(~|null|)$", re.IGNORECASE), ["~", "n", "N", ""]

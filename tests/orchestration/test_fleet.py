@@ -73,10 +73,11 @@ def fleet(tmp_path_factory):
             stack.enter_context(Command(folder, "worker", "--target", "cpu", *arguments))
             for arguments in (["--parents"], ["--pool", "second"])
         ]
-        yield Fleet(api, folder, [worker.ready() for worker in workers])
+        workers = [worker.ready() for worker in workers]
+        yield Fleet(api, folder, workers)
         for worker in workers:
             worker.process.terminate()
-        assert [worker.process.wait(60) for worker in workers] == [0, 0]
+        assert not any(worker.process.wait(60) for worker in workers)
         wait_for(lambda: not any(each.family() for each in workers), "the workers to end", 30)
 
 
@@ -264,8 +265,6 @@ def test_failures_are_each_models_own(fleet, tmp_path):
         assert fleet.api.ended(run).state.is_failed()
         stranger.process.kill()
         wait_for(lambda: not stranger.family(), "its worker to follow it", 60)
-    with temporary_settings({PREFECT_API_URL: str(fleet.api.api_url)}):
-        fleet.api.delete_work_pool("stranger")
     (summary,) = fleet.api.artifacts(run)
     rows = {row.split()[1]: row.replace("\\", "") for row in summary.data.split("\n") if "|" in row}
     assert "entry 1 (typo): precision" in rows["typo"]
@@ -302,3 +301,24 @@ def test_a_local_run_uses_the_configured_server(fleet, tmp_path):
     (run,) = (each for each in fleet.api.read_flow_runs() if each.name == "local")
     assert run.state.is_completed()
     assert len(fleet.api.artifacts(run)) == 1
+
+
+@pytest.mark.extended
+def test_runs_that_die_with_their_machine_are_marked_as_crashed(fleet, tmp_path):
+    """It comes last: it ends the fleet's workers."""
+    earlier = {each.id: each.state for each in fleet.api.read_flow_runs() if each.state.is_final()}
+    save_model(tmp_path / "net.onnx", channels=72)
+    (tmp_path / "nightly.yaml").write_text(
+        f"defaults: {LONG}\nmodels: [{{model: net.onnx, pool_tags: second}}]"
+    )
+    run = fleet.api.trigger("nightly/nightly", file=str(tmp_path / "nightly.yaml"))
+    fleet.tuning_shards(run, 1)
+    overlapping = fleet.api.trigger("nightly/nightly")
+    assert fleet.api.ended(overlapping).state.is_cancelled()
+    while fleet.workers:
+        fleet.workers.pop(0).kill_all()
+    for each in (run, *fleet.api.descendants(run)):
+        assert fleet.api.ended(each).state.message == "Its heartbeats stopped."
+    assert all(fleet.api.read_flow_run(key).state.id == state.id for key, state in earlier.items())
+    limit = fleet.api.read_deployment_by_name("nightly/nightly").global_concurrency_limit
+    assert limit.active_slots == 0
