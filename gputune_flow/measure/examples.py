@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gputune_flow.measure.bounds import Bounds, output_bounds
+from gputune_flow.measure.repetition import few_samples, repeat_into
 from gputune_flow.workloads import Attention, Conv, Expression, Matmul, Operand, Workload
 
 GUARD_BYTES = 4096
@@ -48,6 +49,32 @@ def view_in(image: np.ndarray, operand: Operand) -> np.ndarray:
 
 def make_examples(workload: Workload) -> tuple[Example, Example]:
     """Two examples that share their constants. They depend on the workload alone."""
+    few = few_samples(workload)
+    first, second = _random_examples(few)
+    if few is workload:
+        return first, second
+    return _repeated(first, few, workload), _repeated(second, few, workload)
+
+
+def _repeated(example: Example, few: Workload, workload: Workload) -> Example:
+    def repeat(image: np.ndarray, part: Operand, whole: Operand, byte: int) -> np.ndarray:
+        if part.span_bytes == whole.span_bytes:
+            return image
+        larger = blank_image(whole.span_bytes, byte)
+        repeat_into(larger[GUARD_BYTES:], whole, image.view(np.uint8)[GUARD_BYTES:], part)
+        return larger.view(image.dtype)
+
+    inputs = zip(example.inputs, few.inputs, workload.inputs, strict=True)
+    outputs = []
+    for old, *operands in zip(example.outputs, few.outputs, workload.outputs, strict=True):
+        low, high = (repeat(x, operands[0], operands[1], POISON_BYTE) for x in (old.low, old.high))
+        numbers = low.size if old.numbers == old.low.size else np.count_nonzero(low <= high)
+        nans = np.count_nonzero(np.isnan(low)) if old.nans else 0
+        outputs.append(Expectation(low, high, int(numbers), int(nans)))
+    return Example(tuple(repeat(*each, NAN_BYTE) for each in inputs), tuple(outputs))
+
+
+def _random_examples(workload: Workload) -> tuple[Example, Example]:
     generator = np.random.default_rng(int(workload.key, 16))
     positive = False
     first = _example(workload, generator, positive)

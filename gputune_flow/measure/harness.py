@@ -76,8 +76,8 @@ class Harness:
         self._info = device.info
         self._watch = watch
         on_gpu = device.info.target == "cuda"
-        host_bytes = psutil.virtual_memory().available // 8 if on_gpu else 192 << 20
-        self.workspace = Workspace(device, resident_bytes=4 << 30 if on_gpu else 32 << 20)
+        host_bytes = psutil.virtual_memory().available // 6 if on_gpu else 192 << 20
+        self.workspace = Workspace(device, resident_bytes=12 << 30 if on_gpu else 32 << 20)
         self.examples: BoundedCache[Examples] = BoundedCache(
             host_bytes, lambda pair: sum(example.nbytes for example in pair)
         )

@@ -7,6 +7,9 @@ import numpy as np
 from gputune_flow.measure.bounded_cache import BoundedCache
 from gputune_flow.targets.device import Device, Memory
 
+_CHEAP_TO_DOWNLOAD = 1 << 20  # bytes
+_EIGHT_TRUES = 0x0101010101010101
+
 
 class Workspace:
     """One arena that every candidate reuses, and device copies of the host arrays that fill it."""
@@ -80,8 +83,16 @@ class Workspace:
         return [each.view(dtype) for each in (self._arena.array[offset : offset + size], *copies)]
 
     def _count(self, mask: Any) -> int:
-        # Counting on the host is faster than CuPy is to compile a reduction.
-        return int(np.count_nonzero(mask if self._device.arrays is np else mask.get()))
+        """Counts on the host: CuPy would take a second to compile a reduction."""
+        shorter = mask
+        while shorter.size > _CHEAP_TO_DOWNLOAD and shorter.size % 8 == 0:
+            shorter = shorter.view(np.int64) == _EIGHT_TRUES
+        if self._on_host(shorter).all():
+            return int(mask.size)
+        return int(np.count_nonzero(self._on_host(mask)))
+
+    def _on_host(self, array: Any) -> np.ndarray:
+        return np.asarray(array if self._device.arrays is np else array.get())
 
     def _on_device(self, array: np.ndarray) -> Memory:
         def upload() -> tuple[np.ndarray, Memory]:

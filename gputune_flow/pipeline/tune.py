@@ -143,7 +143,8 @@ def tune_shard(
                 "starting": starting,
                 "compiling": runner.compiling_seconds,
                 "measuring": runner.measuring_seconds,
-                "ranking": shard.ranking_seconds + trainer.seconds,
+                "ranking": shard.ranking_seconds,
+                "training": trainer.seconds,
                 "waiting": shard.waiting_seconds,
             }
     summary.seconds = time.monotonic() - started

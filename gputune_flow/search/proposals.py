@@ -18,6 +18,8 @@ SAMPLE = 768  # random configs of each template, from which the cost model climb
 SHORTLIST = 192
 EXPLORED = 32  # random configs that join the shortlist, whatever the model thinks of them
 MOST_OBSERVED = 64  # by the Gaussian process; the cost model sees them all
+MOST_PENDING = 16
+BLIND_GUESS = 0.7  # of the best speed, for any config where there is no model
 # Deviations, in shares of the best speed.
 MODEL_ERROR = 0.07
 BLIND_ERROR = 0.2  # with no model
@@ -33,14 +35,25 @@ class Proposal:
     predicted: float | None  # by the cost model alone
 
 
+@dataclass(frozen=True)
+class _Shortlist:
+    """The candidates and the configs that were tried, described once for many choices."""
+
+    indices: np.ndarray  # sorted
+    points: np.ndarray
+    prior: np.ndarray
+    model: CostModel | None
+    leader: int | None
+
+
 class Proposer:
     def __init__(self, space: Space, generator: np.random.Generator) -> None:
         self.space = space
         self._generator = generator
         self._seconds: dict[int, float] = {}  # infinite for a config that failed
         self._pending: set[int] = set()
-        self._shortlist = np.empty(0, np.int64)
-        self._listed_with: tuple[CostModel | None, int | None] | None = None
+        self._favourites = np.empty(0, np.int64)
+        self._shortlist: _Shortlist | None = None
         self._proposal: Proposal | None = None
 
     def is_new(self, index: int) -> bool:
@@ -67,46 +80,54 @@ class Proposer:
 
     def _choose(self, model: CostModel | None) -> Proposal:
         by_speed = sorted(self._seconds, key=self._seconds.__getitem__)
-        candidates = self._candidates(model, by_speed)
         latest = list(self._seconds)[-MOST_OBSERVED // 3 :]
         observed = list(dict.fromkeys([*latest, *by_speed]))[:MOST_OBSERVED]
-        known = [*observed, *sorted(self._pending)[:16]]
-        features = self.space.features(np.concatenate([np.array(known, np.int64), candidates]))
-        prior = model.predict(features) if model else np.full(len(known) + len(candidates), 0.7)
+        known = np.array([*observed, *sorted(self._pending)[:MOST_PENDING]], np.int64)
+        taken = np.array([*self._seconds, *self._pending], np.int64)
+        listed = self._listed(model, by_speed, known, taken)
+        untried = np.flatnonzero(~np.isin(listed.indices, taken))
+        order = np.concatenate([np.searchsorted(listed.indices, known), untried])
+        prior = listed.prior[order]
+
         seconds = np.array([self._seconds[index] for index in observed])
         works = bool(observed) and seconds.min() < math.inf
         speeds = seconds.min() / seconds if works else np.zeros(len(observed))
         # How slow a very slow config is says little about those around the best.
         speeds = np.maximum(speeds, np.minimum(prior[: len(observed)], 0.5))
         deviation = MODEL_ERROR if model else BLIND_ERROR
-        mean, spread = _posterior(_coordinates(features), prior, speeds, len(known), deviation)
+        mean, spread = _posterior(listed.points[order], prior, speeds, len(known), deviation)
         to_beat = max([1.0 if works else float(mean.max()), *mean[len(observed) : len(known)]])
         gains = _expected_improvement(mean[len(known) :] - to_beat, spread[len(known) :])
-        winner = int(np.argmax(gains))
-        predicted = float(prior[len(known) + winner]) if model else None
-        return Proposal(int(candidates[winner]), float(gains[winner]), predicted)
+        winner = untried[np.argmax(gains)]
+        predicted = float(listed.prior[winner]) if model else None
+        return Proposal(int(listed.indices[winner]), float(gains.max()), predicted)
 
-    def _candidates(self, model: CostModel | None, by_speed: list[int]) -> np.ndarray:
-        taken = np.array([*self._seconds, *self._pending], np.int64)
+    def _listed(
+        self, model: CostModel | None, by_speed: list[int], known: np.ndarray, taken: np.ndarray
+    ) -> _Shortlist:
+        old, space = self._shortlist, self.space
         leader = by_speed[0] if by_speed else None
-        left = np.setdiff1d(self._shortlist, taken)
-        if self._listed_with != (model, leader) or len(left) < SHORTLIST // 2:
-            left = np.setdiff1d(self._list(model, by_speed[:3], left, len(taken)), taken)
-            self._shortlist, self._listed_with = left, (model, leader)
-        return left if left.size else np.setdiff1d(np.arange(self.space.size), taken)[:SHORTLIST]
-
-    def _list(
-        self, model: CostModel | None, leaders: list[int], earlier: np.ndarray, taken: int
-    ) -> np.ndarray:
-        space = self.space
-        if space.size <= SHORTLIST + taken:
-            return np.arange(space.size)
-        parts = [space.neighbours(leader, 32 + taken // 8) for leader in leaders]
-        parts.append(space.sample(EXPLORED if model else SHORTLIST, self._generator))
-        if model:
-            start = np.concatenate([earlier, space.sample(SAMPLE, self._generator), *parts])
-            parts.append(model.favourites(space, SHORTLIST + taken // 2, start))
-        return np.concatenate(parts)
+        left = np.setdiff1d(old.indices, taken).size if old else 0
+        enough = left >= min(SHORTLIST // 2, space.size - len(taken))
+        unchanged = old and (old.model, old.leader) == (model, leader)
+        if old and enough and unchanged and np.isin(known, old.indices).all():
+            return old
+        if space.size <= SHORTLIST + 2 * len(taken):
+            indices = np.arange(space.size)
+        else:
+            parts = [space.neighbours(index, 32 + len(taken) // 8) for index in by_speed[:3]]
+            parts.append(space.sample(EXPLORED if model else SHORTLIST, self._generator))
+            if model and not (old and enough and old.model is model):
+                fresh = space.sample(
+                    SAMPLE // 4 if self._favourites.size else SAMPLE, self._generator
+                )
+                start = np.concatenate([self._favourites, fresh, *parts])
+                self._favourites = model.favourites(space, SHORTLIST + len(taken), start)
+            indices = np.unique(np.concatenate([known, self._favourites, *parts]))
+        features = space.features(indices)
+        prior = model.predict(features) if model else np.full(len(indices), BLIND_GUESS)
+        self._shortlist = _Shortlist(indices, _coordinates(features), prior, model, leader)
+        return self._shortlist
 
 
 def _coordinates(features: Table) -> np.ndarray:

@@ -193,13 +193,13 @@ class Shard:
         by_trials = trials / (trials + expected + len(self.searches) - done or 1)
         self._fraction = min(1.0, max(self._fraction, by_time, by_trials))
         by_pace = (now - self._started) * (1 / max(self._fraction, 1e-3) - 1)
-        gigaflops = search.workload.flops / 1e9
+        gigaflops, best = search.workload.flops / 1e9, min(search.best_seconds, seconds or math.inf)
         return Progress(
             device=self._summary.label,
             task=search.workload.describe(),
             task_trials=len(search.seconds),
             gflops=gigaflops / seconds if seconds else None,
-            best_gflops=gigaflops / search.best_seconds if search.best_seconds < math.inf else None,
+            best_gflops=gigaflops / best if best < math.inf else None,
             new_trials=trials,
             tasks_done=done,
             tasks=len(self.searches),

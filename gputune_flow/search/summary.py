@@ -39,8 +39,8 @@ class ShardSummary(BaseModel):
     seconds: float = 0.0
     budget_seconds: float = 0.0
     busy_seconds: float = 0.0  # in which the device checked or timed a kernel
-    # Parts of `seconds`: starting, compiling, measuring, ranking and waiting. They overlap on a
-    # GPU. Compiling is the mean over the compile workers; waiting is when none of the others ran.
+    # Parts of `seconds`: starting, compiling, measuring, ranking, training and waiting. They may
+    # overlap. Compiling is the mean over the workers; waiting is when none of the others ran.
     seconds_by_activity: dict[str, float] = {}
     failures: dict[str, int] = {}  # new trials that failed, by class
     rank_correlation: float | None = None  # of predicted and measured speed, the tasks' mean

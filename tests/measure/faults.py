@@ -33,9 +33,9 @@ def followed_by(kernel, workload, target, statements):
         pointers = [f"pointers[{index}]" for index in range(last + 1)]
         signature = "void sabotage(Pointers pointers, int64 item)"
     else:
-        pointers = [f"pointer{index}" for index in range(last + 1)]
-        parameters = ", ".join(f"void *{name}" for name in pointers)
-        signature = f'extern "C" __global__ void sabotage({parameters})'
+        pointers = [f"pointers.at[{index}]" for index in range(last + 1)]
+        signature = f"""struct AllPointers {{ void *at[{last + 1}]; }};
+            extern "C" __global__ void sabotage(const AllPointers pointers)"""
     source = f"""{kernel.source}
         #undef OUTPUT
         #undef COUNT

@@ -3,8 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from gputune_flow.measure import repetition
 from gputune_flow.measure.bounds import output_bounds
-from gputune_flow.measure.examples import make_examples, view_in
+from gputune_flow.measure.examples import POISON_BYTE, blank_image, make_examples, view_in
 from gputune_flow.measure.reference import expected_outputs
 from gputune_flow.workloads import RESULT, Elementwise, Operand, Workload, read
 from tests.targets.workload_samples import NAMES, matmul, op, samples
@@ -25,6 +26,19 @@ def test_most_elements_are_decided_and_the_truth_is_within_bounds(name, precisio
             within = (bounds.low <= truth) & (truth <= bounds.high)
             assert (within | (np.isnan(truth) & np.isnan(bounds.low)) | bounds.undecided).all()
             assert np.mean(bounds.undecided & np.isfinite(truth)) < 0.3
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_repeated_samples_give_the_bounds_of_the_whole_batch(name, monkeypatch):
+    monkeypatch.setattr(repetition, "LARGE_BYTES", 0)
+    workload = samples("fp32")[name]
+    example = make_examples(workload)[1]
+    truths = expected_outputs(workload, inputs_of(workload, example))
+    for truth, expected, operand in zip(truths, example.outputs, workload.outputs, strict=True):
+        image = blank_image(operand.span_bytes, POISON_BYTE).view(expected.low.dtype)
+        view_in(image, operand)[...] = truth
+        assert ((expected.low <= image) & (image <= expected.high)).sum() == expected.numbers
+        assert (np.isnan(image) & np.isnan(expected.low)).sum() == expected.nans
 
 
 def test_the_two_examples_differ_in_all_but_their_constants():

@@ -10,11 +10,12 @@ from gputune_flow.measure.harness import (
     check_config,
     check_kernel,
 )
+from gputune_flow.measure.repetition import few_samples
 from gputune_flow.targets.catalog import default_config, make_kernel
 from gputune_flow.targets.device import open_device
 from gputune_flow.workloads import RESULT, DeviceSpec, read
 from tests.measure.faults import followed_by
-from tests.targets.workload_samples import matmul, op
+from tests.targets.workload_samples import conv, matmul, op
 
 PRODUCT = matmul("fp32", 24, 32, 48, epilogue="none")
 
@@ -63,6 +64,14 @@ def test_a_number_does_not_pass_for_nan(device):
     check_sabotaged(device, workload, "")
     with pytest.raises(WrongResultError, match="1 of 768"):
         check_sabotaged(device, workload, "OUTPUT[9] = 0;")
+
+
+def test_a_large_batch_is_checked_to_its_last_element(device):
+    workload = conv("fp32", (32, 8, 40, 40), 32, (1, 1), epilogue="residual")
+    assert few_samples(workload).shape[0] == 3
+    check_sabotaged(device, workload, "")
+    with pytest.raises(WrongResultError, match=r"1 of 1638400 .*\[31, 31, 39, 39\]"):
+        check_sabotaged(device, workload, "OUTPUT[COUNT - 1] += 0.01f;")
 
 
 def test_the_gaps_of_a_strided_output_must_stay_untouched(device):
