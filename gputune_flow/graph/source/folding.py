@@ -27,6 +27,7 @@ RANDOM_OPS = {
 _CONTROL_FLOW = {"If", "Loop", "Scan", "SequenceMap"}
 # A result that is this much larger than its inputs is cheaper to compute than to store.
 _LARGEST_GROWTH_BYTES = 512 * 2**20
+_SMALL_BYTES = 4096
 
 
 def fold_constants(model: ir.Model) -> None:
@@ -90,7 +91,7 @@ def _computed(node: ir.Node, runner: NodeRunner) -> list[ir.TensorProtocol] | No
 
 
 def _replace(graph: ir.Graph, node: ir.Node, tensors: list[ir.TensorProtocol]) -> None:
-    inputs = {value for value in node.inputs if value}
+    weights = {x for x in node.inputs if x and limits.bytes_of(x) > _SMALL_BYTES}
     outputs = [value for value in node.outputs if value.name]
     for old, tensor in zip(outputs, tensors, strict=True):
         new = ir.Value(name=old.name)
@@ -98,7 +99,7 @@ def _replace(graph: ir.Graph, node: ir.Node, tensors: list[ir.TensorProtocol]) -
         make_initializer(graph, new, tensor)
         old.replace_all_uses_with(new, replace_graph_outputs=True)
     _remove(graph, node)
-    _drop_unused(graph, inputs)  # at once, or a chain of weight transforms would keep every stage
+    _drop_unused(graph, weights)  # at once, or a chain of transforms would keep every stage
 
 
 def _is_used(value: ir.Value) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import onnx
@@ -18,7 +19,18 @@ Constants = dict[str, onnx.TensorProto]
 
 _LARGEST_SHAPE_OPERAND = 1024  # elements
 _SIZED_BY_FLOATS = {"OneHot", "Range", "Resize", "Upsample"}
-_ROUNDING_OPS = {"AveragePool", "ConvTranspose", "LpPool", "MaxPool"}
+# ONNX's inference and ONNX Runtime differ on these, in rounding or in corner cases.
+_DISPUTED_OPS = {
+    "AveragePool",
+    "DFT",
+    "LpPool",
+    "MaxPool",
+    "Resize",
+    "Slice",
+    "Squeeze",
+    "STFT",
+    "Upsample",
+}
 _INFERENCE_ERRORS = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 
 
@@ -44,7 +56,8 @@ class ShapeInference:
             for name, value in values.items()
             if value.const_value is not None and _may_decide_a_shape(node, value.const_value)
         }
-        key = tuple(x.SerializeToString() for x in (proto, *types.values(), *constants.values()))
+        question: list[Any] = [proto, *types.values(), *constants.values()]
+        key = tuple(part.SerializeToString() for part in question)
         if key not in self._answers:
             self._answers[key] = self._checked_types(node, proto, types, constants)
         return self._answers[key]
@@ -57,15 +70,7 @@ class ShapeInference:
             inferred = self._inferred_types(proto, types, constants)
         except _INFERENCE_ERRORS:
             inferred = [onnx.TypeProto() for name in proto.output if name]
-        if (
-            (
-                _is_inferred_wrongly(node)
-                or any(map(_is_open, inferred))
-                or _changes_size(node, inferred)
-            )
-            and all(is_plain_tensor(x) and static_shape(x) is not None for x in node.inputs if x)
-            and _shapes_ignore_data(node)
-        ):
+        if _is_in_doubt(node, inferred) and _can_be_observed(node):
             _assign(node, inferred)  # refuses an absurd size before it is allocated
             return self._observed_types(node)
         return inferred
@@ -107,27 +112,28 @@ def _assign(node: ir.Node, types: list[onnx.TypeProto]) -> None:
         check_size(value)
 
 
-def _is_inferred_wrongly(node: ir.Node) -> bool:
-    """Whether ONNX's inference may differ from what ONNX Runtime does, mostly in rounding."""
-    attributes = node.attributes
-    return node.op_type in ("DFT", "Resize", "STFT", "Upsample") or (
-        node.op_type in _ROUNDING_OPS
-        and (
-            attributes.get_int("ceil_mode", 0) == 1
-            or attributes.get_string("auto_pad", "NOTSET") != "NOTSET"
-            or "output_shape" in attributes
-        )
-    )
+def _is_in_doubt(node: ir.Node, inferred: list[onnx.TypeProto]) -> bool:
+    if node.op_type in _DISPUTED_OPS or any(map(_is_open, inferred)):
+        return True
+    if node.op_type == "ConvTranspose":
+        padding = node.attributes.get_string("auto_pad", "NOTSET")
+        return padding != "NOTSET" or "output_shape" in node.attributes
+    if node.op_type == "Reshape" and node.inputs[0]:  # inference lets the element count change
+        sizes = [dimension.dim_value for dimension in inferred[0].tensor_type.shape.dim]
+        return math.prod(sizes) != math.prod(static_shape(node.inputs[0]) or ())
+    return False
 
 
-def _shapes_ignore_data(node: ir.Node) -> bool:
-    """Whether a run on zeros gives the shapes of every run. In doubt, it says no."""
+def _can_be_observed(node: ir.Node) -> bool:
+    """Whether a run on zeros is sure to give the shapes of every run."""
+    if not all(is_plain_tensor(x) and static_shape(x) is not None for x in node.inputs if x):
+        return False
     if node.domain or node.op_type in ("Compress", "NonMaxSuppression", "NonZero", "Unique"):
         return False
     if any(attribute.type == ir.AttributeType.GRAPH for attribute in node.attributes.values()):
         return False
     variable = [(i, x) for i, x in enumerate(node.inputs) if x and x.const_value is None]
-    if node.op_type in _SIZED_BY_FLOATS:
+    if node.op_type in _SIZED_BY_FLOATS | {"Slice", "Squeeze"}:
         return all(i == 0 and node.op_type != "Range" for i, _ in variable)
     return all(value.dtype and value.dtype.is_floating_point() for _, value in variable)
 
@@ -137,14 +143,6 @@ def _is_open(result: onnx.TypeProto) -> bool:
     return result.WhichOneof("value") in (None, "tensor_type") and not (
         tensor.HasField("shape") and all(each.HasField("dim_value") for each in tensor.shape.dim)
     )
-
-
-def _changes_size(node: ir.Node, results: list[onnx.TypeProto]) -> bool:
-    """ONNX's inference lets a Reshape do so."""
-    if node.op_type != "Reshape" or node.inputs[0] is None:
-        return False
-    sizes = [dimension.dim_value for dimension in results[0].tensor_type.shape.dim]
-    return math.prod(sizes) != math.prod(static_shape(node.inputs[0]) or ())
 
 
 def _captured_values(node: ir.Node) -> Iterator[ir.Value]:

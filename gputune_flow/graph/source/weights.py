@@ -36,6 +36,9 @@ class SplitModel:
             if holds_map(value.type):
                 self._maps[value.name] = copy.deepcopy(value.type)
                 value.ClearField("type")
+        for opset in model.opset_import:
+            if opset.domain == "ai.onnx":  # the default domain's other name
+                opset.domain = ""
         model.ir_version = max(model.ir_version, 4)  # before 4, every initializer is an input
         self._skeleton = model.SerializeToString()
 

@@ -105,12 +105,15 @@ def test_sizes_that_depend_on_data_stay_open_whatever_the_file_declares(tmp_path
         "MaxPool<kernel_shape = [2, 2], strides = [3, 3], pads = [0, 0, 1, 1], ceil_mode = 1>(x)",
         'AveragePool<kernel_shape = [3, 3], strides = [2, 2], auto_pad = "SAME_LOWER">(x)',
         "Resize(x, , scales)",
+        "Slice(x, back, endless, back, back)",
+        "MeanVarianceNormalization(x)",
         "com.microsoft.FastGelu(x)",
     ],
 )
 def test_shapes_are_those_that_ort_produces(tmp_path, node):
     text = f"""g (float[1, 1, 9, 10] x) => (float[?, ?, ?, ?] y)
-        <float[4] scales = {{1, 1, 1.3333333, 0.7}}> {{ y = {node} }}"""
+        <float[4] scales = {{1, 1, 1.3333333, 0.7}}, int64[1] back = {{-1}},
+         int64[1] endless = {{9223372036854775807}}> {{ y = {node} }}"""
     assert load_and_compare(save(tmp_path, text)).outputs[0].shape.is_static()
 
 
@@ -133,6 +136,12 @@ def test_outputs_may_be_inputs_constants_or_repeats(tmp_path):
         <float[2] w = {1, 2}> { n = Neg(w)  y = Add(x, n) }"""
     graph = load_and_compare(save(tmp_path, text))
     assert [value.name for value in graph.outputs] == ["x", "w", "n", "y", "y"]
+
+
+def test_the_default_domain_may_be_spelled_out(tmp_path):
+    model = parse("g (float[2] x) => (float[2] y) { n = Neg(w)  y = Add(x, n) }", w=np.ones(2, "f"))
+    model.opset_import[0].domain = model.graph.node[0].domain = "ai.onnx"
+    assert op_types(load_and_compare(save(tmp_path, model))) == ["Add"]
 
 
 def test_sparse_weights_become_dense(tmp_path):
