@@ -1,10 +1,13 @@
 """Give each buffer a place in one arena, and say which steps must precede which."""
 
+import math
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
+
+import numpy as np
 
 from gputune_flow.graph.program import KernelStep, Program, Step, Tensor
 from gputune_flow.runtime.resident import aligned
@@ -31,19 +34,18 @@ class _Slot:
 def lay_out(program: Program) -> Layout:
     """Any order of the steps that respects `after` gives the same outputs.
 
-    The model's inputs keep their memory to the end, so a plan can be replayed on them.
+    The model's inputs and outputs share their memory with nothing. So a plan can be replayed on
+    the same inputs, and a caller's arrays can stand in for them.
     """
     reads, writes = _accesses(program)
     last_use = {
         buffer: index for index in range(len(reads)) for buffer in (*reads[index], *writes[index])
     }
-    for buffer in _arena_buffers(program, (*program.inputs, *program.outputs)):
-        last_use[buffer] = len(reads)
     pool = _SlotPool()
-    slot_of = {
-        buffer: pool.take(aligned(program.buffers[buffer].size))
-        for buffer in _arena_buffers(program, program.inputs)
-    }
+    slot_of = {}
+    for buffer in _arena_buffers(program, (*program.inputs, *program.outputs)):
+        slot_of[buffer] = pool.take(aligned(program.buffers[buffer].size))
+        last_use[buffer] = len(reads)
     writers: dict[int, list[int]] = defaultdict(list)
     first_writer: dict[int, int] = {}
     after = [set(steps) for steps in _named_predecessors(program.steps)]
@@ -54,9 +56,9 @@ def lay_out(program: Program) -> Layout:
                 # Later readers wait for this one, which keeps the number of edges linear.
                 writers[buffer] = [index]
         for buffer in written:
-            if buffer in slot_of:
+            if buffer in first_writer:
                 after[index].add(first_writer[buffer])  # it has waited for the slot
-            else:
+            elif buffer not in slot_of:
                 slot_of[buffer] = pool.take(aligned(program.buffers[buffer].size))
                 slot = pool.slots[slot_of[buffer]]
                 after[index].update(slot.users)
@@ -69,9 +71,23 @@ def lay_out(program: Program) -> Layout:
                 pool.release(slot_of[buffer])
     starts = [0, *accumulate(slot.size for slot in pool.slots)]
     offsets = {buffer: starts[slot] for buffer, slot in slot_of.items()}
-    # What is left is empty, and only needs an address.
-    offsets |= {buffer: 0 for buffer in last_use if buffer not in offsets}
     return Layout(offsets, starts[-1], tuple(tuple(sorted(steps)) for steps in after))
+
+
+def is_relocatable(program: Program) -> bool:
+    """Whether it has only kernels, and each input and output is the whole of its own buffer."""
+    tensors = (*program.inputs, *program.outputs)
+    if len(_arena_buffers(program, tensors)) < len(tensors):
+        return False
+    return all(isinstance(step, KernelStep) for step in program.steps) and all(
+        0 < _bytes_of(tensor) == program.buffers[tensor.pointer.buffer].size
+        for tensor in tensors
+        if tensor.pointer
+    )
+
+
+def _bytes_of(tensor: Tensor) -> int:
+    return math.prod(size or 0 for size in tensor.shape or ()) * np.dtype(tensor.dtype).itemsize
 
 
 class _SlotPool:

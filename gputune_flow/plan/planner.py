@@ -10,7 +10,7 @@ import numpy as np
 from gputune_flow.graph import program as lowered
 from gputune_flow.graph.program import KernelStep, Pointer, Program, SegmentStep
 from gputune_flow.plan.kernels import KernelLibrary
-from gputune_flow.plan.memory import lay_out
+from gputune_flow.plan.memory import is_relocatable, lay_out
 from gputune_flow.plan.onnx_models import store_model
 from gputune_flow.runtime.manifest import (
     Address,
@@ -65,6 +65,7 @@ class Planner:
             tuple(map(self._tensor, self.program.outputs)),
             tuple(steps),
             self.layout.size + max(scratch.values(), default=0),
+            is_relocatable(self.program),
         )
 
     def step(self, index: int, configs: Configs) -> Step:

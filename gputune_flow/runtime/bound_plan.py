@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gputune_flow.runtime.blobs import Blobs
+from gputune_flow.runtime.direct_runs import DirectRuns
 from gputune_flow.runtime.manifest import KernelRun, Plan, Step, TensorSpec
 from gputune_flow.runtime.segment import Segment, Values, is_on_host, memory_of
 from gputune_flow.runtime.workspace import Workspace
@@ -17,7 +18,7 @@ WARM_UP_RUNS = 2
 
 
 class BoundPlan:
-    """`replay` queues one inference, with no copies, on the inputs of the last `run`."""
+    """`replay` queues one inference, with no copies, on the inputs last copied to the arena."""
 
     def __init__(self, plan: Plan, blobs: Blobs, workspace: Workspace) -> None:
         self.plan = plan
@@ -32,9 +33,14 @@ class BoundPlan:
         # Segments are captured on the first run: warming them up needs an input that is valid.
         self.replay: Replay = self.sequence(plan.steps)
         self._is_settled = not self.segments
+        self._direct = DirectRuns(plan, workspace) if plan.relocatable else None
+        self._all_outputs = tuple(range(len(plan.outputs)))
 
-    def run(self, inputs: Sequence[Any], wanted: Sequence[int], on_device: bool) -> list[Any]:
+    def run(self, inputs: Sequence[Any], wanted: tuple[int, ...], on_device: bool) -> list[Any]:
         """One inference on contiguous inputs, given in the plan's order."""
+        direct = on_device and wanted == self._all_outputs and self._direct
+        if direct and (outputs := direct.run(inputs)):
+            return outputs
         workspace = self.workspace
         stream = workspace.stream
         if on_device:

@@ -87,6 +87,9 @@ class Plan:
     outputs: tuple[TensorSpec, ...]
     steps: tuple[Step, ...]
     arena_bytes: int
+    # It has only kernels, and each input and output has memory that nothing else uses. So the
+    # kernels can be pointed at the caller's arrays instead.
+    relocatable: bool = False
 
     @property
     def kernels(self) -> list[KernelRun]:

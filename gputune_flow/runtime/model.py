@@ -74,7 +74,7 @@ class Model:
         return self._other_shape_runs
 
     def _run_other_shape(
-        self, plan: BoundPlan, inputs: list[Any], wanted: Sequence[int], on_device: bool
+        self, plan: BoundPlan, inputs: list[Any], wanted: tuple[int, ...], on_device: bool
     ) -> list[Any]:
         try:
             outputs = plan.run(inputs, wanted, on_device)
@@ -85,11 +85,11 @@ class Model:
             self._other_shape_runs += 1
         return outputs
 
-    def _positions(self, names: Sequence[str]) -> list[int]:
+    def _positions(self, names: Sequence[str]) -> tuple[int, ...]:
         if isinstance(names, str):
             raise BadInputError(f"Output names must be a list, such as [{names!r}].")
         try:
-            return [self._output_positions[name] for name in names]
+            return tuple(self._output_positions[name] for name in names)
         except KeyError as error:
             gives = ", ".join(map(repr, self._output_positions))
             raise BadInputError(f"There is no output {error}. This bundle gives {gives}.") from None

@@ -14,6 +14,7 @@ from gputune_flow.workloads import TargetName
 CUDA_PROVIDER = "CUDAExecutionProvider"
 TENSORRT_PROVIDER = "TensorrtExecutionProvider"
 CPU_PROVIDER = "CPUExecutionProvider"
+_ERRORS_ONLY = 3
 _FATAL_ONLY = 4  # every error that ONNX Runtime logs, it also raises
 
 
@@ -49,6 +50,8 @@ def import_onnxruntime(target: TargetName = "cpu") -> Any:
         package = "onnxruntime-gpu" if target == "cuda" else "onnxruntime"
         raise BadInputError(f"This needs ONNX Runtime: install {package}. ({error})") from error
     if target == "cuda":
+        # Its process-wide logger would warn about plugins for every CUDA session.
+        onnxruntime.set_default_logger_severity(_ERRORS_ONLY)
         if CUDA_PROVIDER not in onnxruntime.get_available_providers():
             raise BadInputError(
                 "This ONNX Runtime has no CUDA provider. Uninstall both onnxruntime and "

@@ -50,14 +50,14 @@ def test_every_order_that_the_predecessors_allow_is_safe(seed):
     for later, (start, end) in enumerate(spans):
         for earlier in range(later):
             if start < spans[earlier][1] and spans[earlier][0] < end:
-                assert earlier not in (0, *outputs)
+                assert not {earlier, later} & {0, *outputs}
                 assert all(precedes(x, y) for x in users[earlier] for y in users[later])
 
 
-def test_a_long_chain_needs_two_buffers_beside_its_input():
+def test_a_long_chain_needs_two_buffers_beside_its_input_and_output():
     count = 10_000
     chain = [([step], [step + 1]) for step in range(count)]
-    assert lay_out(program_of([1024] * (count + 1), chain, [count])).size == 3 * 1024
+    assert lay_out(program_of([1024] * (count + 1), chain, [count])).size == 4 * 1024
 
 
 def test_predecessors_grow_with_the_steps_not_with_their_square():

@@ -1,12 +1,19 @@
 """GPU arrays in and out: with CuPy on a GPU, and elsewhere with a look-alike over host memory."""
 
+import math
+import weakref
+from collections import defaultdict
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
 import gputune_flow
 from gputune_flow.errors import BadInputError
+from gputune_flow.runtime.direct_runs import MOST_GRAPHS
+from gputune_flow.runtime.engine import load_engine
+from gputune_flow.runtime.model import Model
 from gputune_flow.targets.cpu.device import CpuDevice
 from tests.runtime.building import (
     TARGETS,
@@ -30,7 +37,12 @@ class LookAlike:
 
     @property
     def T(self):
-        return LookAlike(self._array.T)
+        view = LookAlike(self._array.T)
+        view.base = self
+        return view
+
+    def set(self, source):
+        self._array[...] = source
 
     def get(self):
         return self._array.copy()
@@ -60,10 +72,25 @@ def arrays(target, monkeypatch):
         import cupy
 
         return cupy
+    freed = defaultdict(list)
+
+    def empty(shape, dtype):
+        """From a pool, as in CuPy."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        block = freed[size].pop() if freed[size] else CpuDevice().allocate(size).array
+        array = LookAlike(block.view(dtype).reshape(shape))
+        weakref.finalize(array, freed[size].append, block)
+        return array
+
+    def asarray(source):
+        array = empty(source.shape, source.dtype)
+        array.set(source)
+        return array
+
     library = SimpleNamespace(
         ndarray=LookAlike,
-        asarray=lambda array: LookAlike(array.copy()),
-        empty=lambda shape, dtype: LookAlike(np.empty(shape, dtype)),
+        asarray=asarray,
+        empty=empty,
         ascontiguousarray=lambda array: LookAlike(array.get()),
         from_dlpack=lambda foreign: foreign.array,
     )
@@ -93,6 +120,53 @@ def test_gpu_arrays_in_give_gpu_arrays_out(layers_model, tmp_path, target, array
     for outputs, expected in runs:
         assert_same(on_host(outputs), expected)
     assert model.other_shape_runs == len(forms)
+
+
+def test_arrays_that_come_again_are_not_copied(tmp_path, target, arrays, monkeypatch):
+    text = """parts (float[8, 64] x) => (float[8, 64] hidden, float[8, 96] y) {
+        hidden = MatMul(x, w)
+        left, right = Split<axis = 1, num_outputs = 2>(x)
+        bent = Tanh(right)
+        again = MatMul(hidden, w)
+        y = Concat<axis = 1>(again, bent)
+    }"""
+    source = save_model(tmp_path / "m.onnx", text, {"w": (64, 64)})
+    engine = load_engine(build(source, tmp_path / "m.gputune", target))
+    model, stream = Model(engine), engine.streams[0][0].workspace.stream
+    for name in ("copy", "record"):
+        monkeypatch.setattr(stream, name, Mock(wraps=getattr(stream, name)))
+
+    def check(x, seed):
+        x.set(normal(8, 64, seed=seed))
+        outputs = model.run(None, {"x": x})
+        assert_same(on_host(outputs), truth(source, {"x": x.get()}))
+        return outputs
+
+    inputs = [arrays.empty((8, 64), "float32") for _ in range(MOST_GRAPHS + 4)]
+    for seed in range(10):
+        check(inputs[0], seed)
+    stream.copy.reset_mock()
+    kept = check(inputs[0], seed=10)
+    assert stream.copy.call_count == 0
+    for x in inputs:
+        for seed in range(6):
+            check(x, seed)
+    assert stream.record.call_count == MOST_GRAPHS
+    assert_same(on_host(kept), truth(source, {"x": normal(8, 64, seed=10)}))
+
+
+def test_outputs_that_share_memory_with_something_else(tmp_path, target, arrays):
+    text = """shared (float[64] x) => (float[64] same, float[64] y, float[8, 8] square) {
+        same = Identity(x)
+        y = Tanh(x)
+        square = Reshape(y, sides)
+    }"""
+    source = save_model(tmp_path / "m.onnx", text, {"sides": np.array([8, 8])})
+    model = gputune_flow.load(build(source, tmp_path / "m.gputune", target))
+    x = arrays.empty((64,), "float32")
+    for seed in range(10):
+        x.set(normal(64, seed=seed))
+        assert_same(on_host(model.run(None, {"x": x})), truth(source, {"x": x.get()}))
 
 
 def test_an_output_whose_shape_depends_on_data(tmp_path, target, arrays):

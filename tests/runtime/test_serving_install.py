@@ -38,6 +38,11 @@ def test_the_documented_install_serves_bundles(layers_model, layers_bundle, tmp_
         install(arguments)
     assert serve(layers_bundle, layers_feed(8)) == (0, "")
 
+    install("typer rich")
+    here, options = {"cwd": tmp_path, "check": True}, ["--target", "cpu", "--out", "out"]
+    subprocess.run([sys.executable, "-m", "gputune_flow", "build", layers_model, *options], **here)
+    subprocess.run([python.with_name("gputune"), "verify", "out"], env={"PATH": ""}, **here)
+
     any_shape = build(layers_model, tmp_path / "any.gputune", any_shape=True)
     assert "install onnxruntime" in serve(any_shape, layers_feed(5))[1]
     install(re.search(r"on the CPU \| `(.+)` \|", page)[1])

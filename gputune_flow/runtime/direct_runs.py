@@ -1,0 +1,88 @@
+"""Run on the caller's GPU arrays themselves, with no copy before or after.
+
+A graph holds its addresses for good, so each set of addresses needs a graph of its own. That pays
+because GPU allocators hand a serving loop the same few addresses again and again.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gputune_flow.runtime.manifest import Plan
+from gputune_flow.runtime.resident import ALIGNMENT
+from gputune_flow.runtime.workspace import Workspace
+from gputune_flow.targets.device import Call, Replay
+
+# Recording takes milliseconds. Graphs are never replaced, so that cost has a bound.
+SIGHTINGS_TO_RECORD = 2
+MOST_GRAPHS = 16
+MOST_COUNTED = 256
+
+Addresses = tuple[int, ...]  # of the inputs, then of the outputs
+
+
+class DirectRuns:
+    """For a plan that is `relocatable`."""
+
+    def __init__(self, plan: Plan, workspace: Workspace) -> None:
+        self._plan = plan
+        self._workspace = workspace
+        self._outputs = tuple((tensor.shape, np.dtype(tensor.dtype)) for tensor in plan.outputs)
+        self._empty = workspace.device.arrays.empty
+        self._graphs: dict[Addresses, Replay] = {}
+        self._sightings: Counter[Addresses] = Counter()
+
+    def run(self, inputs: Sequence[Any]) -> list[Any] | None:
+        """All outputs, or None where there is no graph for these arrays."""
+        addresses = []
+        for array in inputs:
+            if type(array) is np.ndarray:
+                return None
+            addresses.append(array.data.ptr)
+        outputs = []
+        for shape, dtype in self._outputs:
+            outputs.append(array := self._empty(shape, dtype))
+            addresses.append(array.data.ptr)
+        key = tuple(addresses)
+        replay = self._graphs.get(key) or self._record_if_frequent(key, (*inputs, *outputs))
+        if replay is None:
+            return None
+        stream = self._workspace.stream
+        stream.wait_for_arrays()
+        replay()
+        stream.synchronize()
+        return outputs
+
+    def _record_if_frequent(self, key: Addresses, arrays: Sequence[Any]) -> Replay | None:
+        if len(self._graphs) == MOST_GRAPHS or any(address % ALIGNMENT for address in key):
+            return None
+        if len(self._sightings) == MOST_COUNTED:
+            self._sightings.clear()
+        self._sightings[key] += 1
+        if self._sightings[key] < SIGHTINGS_TO_RECORD:
+            return None
+        self._graphs[key] = self._workspace.stream.record(self._calls_on(arrays))
+        return self._graphs[key]
+
+    def _calls_on(self, arrays: Sequence[Any]) -> list[Call]:
+        workspace = self._workspace
+        tensors = (*self._plan.inputs, *self._plan.outputs)
+        moves = [
+            (start, array)
+            for tensor, array in zip(tensors, arrays, strict=True)
+            if (start := workspace.locate(tensor))
+        ]
+
+        def moved(address: int) -> int:
+            for start, array in moves:
+                if start <= address < start + array.nbytes:
+                    return int(array.data.ptr + address - start)
+            return address
+
+        calls: list[Call] = []
+        for kernel in self._plan.kernels:
+            calls += workspace.resident.calls(kernel, workspace.arena, follows_launch=bool(calls))
+        return [replace(call, addresses=tuple(map(moved, call.addresses))) for call in calls]
