@@ -11,7 +11,8 @@ constexpr bool HALVES = sizeof(Element) == 2;
 constexpr int CHUNK = 16 / sizeof(Element);
 constexpr int BLOCK_QUERIES = 16 * QUERY_WARPS, BLOCK_KEYS = WARP_KEYS * KEY_WARPS;
 constexpr int STEPS = CEIL_DIV(KEYS, BLOCK_KEYS), KEY_TILES = WARP_KEYS / 8;
-constexpr int PADDED_HEAD = CEIL_DIV(HEAD_SIZE, 16) * 16, PADDED_VALUE = CEIL_DIV(VALUE_SIZE, 16) * 16;
+constexpr int PADDED_HEAD = CEIL_DIV(HEAD_SIZE, 16) * 16;
+constexpr int PADDED_VALUE = CEIL_DIV(VALUE_SIZE, 16) * 16;
 // One more chunk to a line spreads the lines over the banks.
 constexpr int HEAD_PITCH = PADDED_HEAD + CHUNK, VALUE_PITCH = PADDED_VALUE + CHUNK;
 constexpr int STAGE_ELEMENTS = BLOCK_KEYS * (HEAD_PITCH + VALUE_PITCH);
@@ -27,8 +28,8 @@ DEVICE void copy_lines(Element* to, const Element* from, Index stride, Index fir
     const unsigned chunk = pass * THREADS + threadIdx.x;
     const int line = chunk / LINE_CHUNKS, start = chunk % LINE_CHUNKS * CHUNK;
     const bool valid = first + line < count && start < SIZE;
-    if (line < LINES)
-      copy_async(to + line * PITCH + start, from + (valid ? (first + line) * stride + start : 0), valid);
+    const Index offset = valid ? (first + line) * stride + start : 0;
+    if (line < LINES) copy_async(to + line * PITCH + start, from + offset, valid);
   }
 }
 
@@ -64,7 +65,8 @@ DEVICE void multiply_values(float (&sums)[PADDED_VALUE / 8][4], const float (&w)
       a[i] = pack_halves(w[tile + i / 2][i % 2 * 2], w[tile + i / 2][i % 2 * 2 + 1]);
 #pragma unroll
     for (int j = 0; j < PADDED_VALUE / 8; j += 2) {
-      load_matrices_transposed(b, values + (tile * 8 + lane % 16) * VALUE_PITCH + (j + lane / 16) * 8);
+      const int key = tile * 8 + lane % 16;
+      load_matrices_transposed(b, values + key * VALUE_PITCH + (j + lane / 16) * 8);
       multiply_tile<half_bits>(sums[j], a, b[0], b[1]);
       multiply_tile<half_bits>(sums[j + 1], a, b[2], b[3]);
     }

@@ -52,7 +52,8 @@ struct LeftSide {
     const Index row = LESSER(tile.first_row + index, ROWS - 1);
     const Index image = row / (RESULT_HEIGHT * RESULT_WIDTH);
     const int y = row / RESULT_WIDTH % RESULT_HEIGHT, x = row % RESULT_WIDTH;
-    const Index offset = IMAGE_OFFSET + image * IMAGE_STRIDE + tile.group * CHANNELS * CHANNEL_STRIDE;
+    const Index offset =
+        IMAGE_OFFSET + image * IMAGE_STRIDE + tile.group * CHANNELS * CHANNEL_STRIDE;
     if (TRANSPOSED) return {offset, y + PAD_Y, x + PAD_X};
     return positioned(offset, y * STEP_Y - PAD_Y, x * STEP_X - PAD_X);
   }

@@ -3,7 +3,7 @@
 // Blocks that split the depth meet in their cluster, or else in scratch and a second launch.
 #include "gemm_operands.cuh"
 
-constexpr bool CLUSTERED = SPLIT > 1 && !USES_SCRATCH;
+#define CLUSTERED (SPLIT > 1 && !USES_SCRATCH)
 
 class TileResults {
   static constexpr int OWNERS = CLUSTERED ? SPLIT : 1;  // each finishes a band of the tile's rows
@@ -63,7 +63,7 @@ class TileResults {
 
  public:
   DEVICE TileResults(const Pointers& p, const Tile& tile) : p(p), tile(tile) {
-#if SPLIT > 1 && !USES_SCRATCH
+#if CLUSTERED
     announce_to_cluster();
 #endif
   }
@@ -75,7 +75,7 @@ class TileResults {
 
   DEVICE void begin() {
     begin_storing();
-#if SPLIT > 1 && !USES_SCRATCH
+#if CLUSTERED
     wait_for_cluster();  // every block has started, so its shared memory can be written
 #else
     sync_block();  // the partial sums overwrite the operands' tiles
@@ -86,8 +86,9 @@ class TileResults {
   DEVICE void put(int warp_layer, unsigned row, int column, float first, float second) {
     if (row >= BLOCK_ROWS || (CLUSTERED && tile.first_row + row >= ROWS)) return;
     const int layer = (CLUSTERED ? tile.part * WARPS_DEEP : 0) + warp_layer;
-    float* to = partials + (layer * OWNED_ROWS + (CLUSTERED ? row % OWNED_ROWS : row)) * PITCH + column;
-#if SPLIT > 1 && !USES_SCRATCH
+    const int owned_row = CLUSTERED ? row % OWNED_ROWS : row;
+    float* to = partials + (layer * OWNED_ROWS + owned_row) * PITCH + column;
+#if CLUSTERED
     store_in_block(row / OWNED_ROWS, to, first, second);
 #else
     store_pack<2, 1, 2>(to, Pack<float, 2>{{first, second}});
@@ -95,7 +96,7 @@ class TileResults {
   }
 
   DEVICE void finish() {
-#if SPLIT > 1 && !USES_SCRATCH
+#if CLUSTERED
     publish_to_cluster();
     wait_for_cluster();
 #else

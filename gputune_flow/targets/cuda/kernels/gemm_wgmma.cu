@@ -9,9 +9,8 @@
 constexpr int GROUPS_DOWN = CEIL_DIV(BLOCK_ROWS, 64), GROUP_COLUMNS = BLOCK_COLUMNS / WARPS_ACROSS;
 static_assert(THREADS == 128 * GROUPS_DOWN * WARPS_ACROSS, "whole warpgroups only");
 static_assert(BLOCK_ROWS % 8 == 0, "the swizzle repeats every eight lines");
-static_assert(STAGES > 1 || PART_SLABS == 1, "a stage is released one step late");
-
 constexpr bool REFILLS = PART_SLABS > STAGES;
+static_assert(STAGES > 1 || !REFILLS, "a stage is released one step late");
 
 // Loops over the stages are unrolled, so that all of these are constant offsets.
 struct Ring {
@@ -19,7 +18,8 @@ struct Ring {
   const int steps;
 
   DEVICE Ring(const Tile& tile)
-      : steps(ALL_SLABS % SPLIT ? LESSER(PART_SLABS, ALL_SLABS - tile.part * PART_SLABS) : PART_SLABS) {}
+      : steps(ALL_SLABS % SPLIT ? LESSER(PART_SLABS, ALL_SLABS - tile.part * PART_SLABS)
+                                : PART_SLABS) {}
   DEVICE SharedAddress slab(int stage) const { return start + stage * SLAB_BYTES; }
   DEVICE SharedAddress filled(int stage) const { return start + SIGNALS_OFFSET + stage * 8; }
   DEVICE SharedAddress drained(int stage) const { return filled(STAGES + stage); }
@@ -27,11 +27,12 @@ struct Ring {
 
 DEVICE void copy_right(const Pointers& p, const Tile& tile, const Ring& ring, int step, int stage) {
   expect_bytes(ring.filled(stage), SLAB_BYTES);
-  copy_bytes(ring.slab(stage) + LEFT_SLAB_BYTES, packed_slab(p, tile, tile.part * PART_SLABS + step),
-             RIGHT_SLAB_BYTES, ring.filled(stage));
+  const char* weights = packed_slab(p, tile, tile.part * PART_SLABS + step);
+  copy_bytes(ring.slab(stage) + LEFT_SLAB_BYTES, weights, RIGHT_SLAB_BYTES, ring.filled(stage));
 }
 
-DEVICE void copy_left(const TensorMap& map, const Tile& tile, const Ring& ring, int step, int stage) {
+DEVICE void copy_left(const TensorMap& map, const Tile& tile, const Ring& ring, int step,
+                      int stage) {
   const Index k = (tile.part * PART_SLABS + step) * SLAB_DEPTH;
 #if WINDOWED
   const auto corner = LeftSide::line(tile, 0), tap = LeftSide::depth(k);
@@ -64,7 +65,8 @@ DEVICE void produce(const Pointers& p, const TensorMap& map, const Tile& tile, c
 
 DEVICE void consume(const Pointers& p, const Tile& tile, const Ring& ring, int group) {
   TileResults results(p, tile);
-  const int group_row = group % GROUPS_DOWN * 64, group_column = group / GROUPS_DOWN * GROUP_COLUMNS;
+  const int group_row = group % GROUPS_DOWN * 64;
+  const int group_column = group / GROUPS_DOWN * GROUP_COLUMNS;
   const int lane = threadIdx.x % 32;
   float sums[GROUP_COLUMNS / 2] = {};
   // Rows past the tile's end are whatever follows it in memory; their sums are dropped.

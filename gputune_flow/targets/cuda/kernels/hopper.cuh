@@ -1,4 +1,4 @@
-// The PTX for Hopper's copy engine and warpgroup multiply. The tests have a host version of this file.
+// The PTX for Hopper's copy engine and warpgroup multiply. The tests have a host version of it.
 
 typedef unsigned SharedAddress;
 
@@ -9,7 +9,8 @@ DEVICE int warpgroup_index() { return __shfl_sync(~0u, threadIdx.x / 128, 0); }
 
 DEVICE bool elect_one_lane() {
   unsigned elected;
-  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
+               : "=r"(elected));
   return elected;
 }
 
@@ -62,13 +63,15 @@ DEVICE void prefetch_tensor_map(const TensorMap& map) {
 }
 
 DEVICE void copy_bytes(SharedAddress to, const void* from, int bytes, SharedAddress signal) {
-  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+  asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+               " [%0], [%1], %2, [%3];"
                :: "r"(to), "l"(from), "r"(bytes), "r"(signal)
                : "memory");
 }
 
 // The map's box of a matrix, as swizzled lines. What lies outside the matrix becomes zeros.
-DEVICE void copy_rows(SharedAddress to, const TensorMap& map, int k, int row, SharedAddress signal) {
+DEVICE void copy_rows(SharedAddress to, const TensorMap& map, int k, int row,
+                      SharedAddress signal) {
   asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%2, %3}], [%4];"
                :: "r"(to), "l"(&map), "r"(k), "r"(row), "r"(signal)
@@ -76,8 +79,9 @@ DEVICE void copy_rows(SharedAddress to, const TensorMap& map, int k, int row, Sh
 }
 
 // The same for one tap of successive windows, the first of which has its corner at (x, y).
-DEVICE void copy_pixels(SharedAddress to, const TensorMap& map, int channel, int x, int y, int image,
-                        unsigned short tap_x, unsigned short tap_y, SharedAddress signal) {
+DEVICE void copy_pixels(SharedAddress to, const TensorMap& map, int channel, int x, int y,
+                        int image, unsigned short tap_x, unsigned short tap_y,
+                        SharedAddress signal) {
   asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
                " [%0], [%1, {%2, %3, %4, %5}], [%6], {%7, %8};"
                :: "r"(to), "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(image),

@@ -23,7 +23,8 @@ KERNEL(THREADS) run(const Pointers p) {
     const Index column = column_of(pass);
     const auto pack = load_pack<INPUT_ACCESS>(p.input0 + (INPUT_OFFSET));
 #pragma unroll
-    for (int lane = 0; lane < WIDTH; ++lane) values[pass % SLOTS][lane] = as_float(pack.lanes[lane]);
+    for (int lane = 0; lane < WIDTH; ++lane)
+      values[pass % SLOTS][lane] = as_float(pack.lanes[lane]);
   };
   const auto reduce = [&](auto operation, int turn, auto term) {
     float total[1] = {operation.start()};

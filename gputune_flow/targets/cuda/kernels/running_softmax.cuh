@@ -6,4 +6,6 @@ DEVICE float weight_of(float score, float largest) {
 }
 
 // For an empty row this is infinity, which makes its results NaN, as a plain softmax does.
-DEVICE float normaliser(float total) { return EMPTY_ROWS_ZERO && total == 0.0f ? 0.0f : 1.0f / total; }
+DEVICE float normaliser(float total) {
+  return EMPTY_ROWS_ZERO && total == 0.0f ? 0.0f : 1.0f / total;
+}

@@ -21,12 +21,8 @@ def attention_source(template: str, workload: Workload, width: int, constants: s
     )
     for name, operand in zip(("QUERY", "KEY", "VALUE"), workload.inputs[:3], strict=True):
         head_offset = f"({operand.offset} + {codegen.axes_offset('head', operand, (0, 1))})"
-        constants += defines(
-            **{
-                f"{name}_HEAD_OFFSET": head_offset,
-                f"{name}_STRIDE": operand.strides[2],
-                f"{name}_STEP": operand.strides[3],
-            }
-        )
+        constants += defines(**{f"{name}_HEAD_OFFSET": head_offset})
+        line, element = operand.strides[2:]
+        constants += defines(**{f"{name}_STRIDE": line, f"{name}_STEP": element})
     scores = codegen.scores_source(workload, workload.operation.scores)
     return codegen.kernel_source(template, workload, Walk.along(3, 4, width), constants, scores)

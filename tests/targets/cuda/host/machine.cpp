@@ -177,7 +177,8 @@ void load_warp_matrices(unsigned* to, const void* row, bool transposed) {
     uint16_t pair[2];
     for (int i = 0; i < 2; ++i) {
       const int line = lane / 4, position = lane % 4 * 2 + i;
-      const char* bytes = reinterpret_cast<const char*>(rows[matrix * 8 + (transposed ? position : line)]);
+      const uint32_t* words = rows[matrix * 8 + (transposed ? position : line)];
+      const char* bytes = reinterpret_cast<const char*>(words);
       pair[i] = read_as<uint16_t>(bytes + 2 * (transposed ? line : position));
     }
     to[matrix] = read_as<unsigned>(pair);
@@ -230,7 +231,8 @@ void copy_pixels(void* to, const TensorMap& map, int channel, int x, int y, int 
       if (!inside) continue;
       const char* from = map.data + at[0] * map.itemsize + at[1] * map.strides[0] +
                          at[2] * map.strides[1] + at[3] * map.strides[2];
-      const uint32_t bits = map.itemsize == 2 ? read_as<uint16_t>(from) : read_as<uint32_t>(from) + 0x1000;
+      const uint32_t bits =
+          map.itemsize == 2 ? read_as<uint16_t>(from) : read_as<uint32_t>(from) + 0x1000;
       memcpy(&box[swizzled(line * 128 + byte)], &bits, map.itemsize);
     }
     if ((x += map.steps[0]) < map.shape[1] + map.upper_corner[0]) continue;

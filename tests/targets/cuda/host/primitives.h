@@ -36,7 +36,9 @@ void copy_async(void* to, const void* from, bool valid) { start_copy(to, from, v
 template <int STILL_PENDING>
 void wait_for_copies() { land_copies(STILL_PENDING); }
 
-inline void load_matrices(unsigned (&to)[4], const void* row) { load_warp_matrices(to, row, false); }
+inline void load_matrices(unsigned (&to)[4], const void* row) {
+  load_warp_matrices(to, row, false);
+}
 inline void load_matrices_transposed(unsigned (&to)[4], const void* row) {
   load_warp_matrices(to, row, true);
 }
