@@ -35,7 +35,7 @@ def find_leeway(
     deciding = deciding_values(output)
     if not any(map(is_float, deciding)):
         return None
-    computed = [value for value in deciding if value.producer()]
+    computed = [value for value in deciding if value.producer() and not value.is_graph_output()]
     try:
         tail = _session(model, deciding, [output], threads)
         head = _session(model, model.graph.inputs, computed, threads) if computed else None
@@ -43,9 +43,10 @@ def find_leeway(
         return None
     found = []
     for sample, truth in zip(samples, expected, strict=True):
-        values = dict(sample.inputs)
+        values = {**sample.inputs, **sample.outputs}
         if head:
-            values |= zip((str(x.name) for x in computed), head.run(values), strict=True)
+            floats = head.run(dict(sample.inputs))
+            values |= zip((str(value.name) for value in computed), floats, strict=True)
         feeds = {str(value.name): values[str(value.name)] for value in deciding}
         found.append(_explore(tail, feeds, truth, tolerance, _SECONDS / len(samples)))
     return found

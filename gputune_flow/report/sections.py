@@ -65,7 +65,7 @@ def notes(report: Report) -> list[Paragraph]:
 
 
 def title_for(name: str, shape: ShapeResult, report: Report) -> str:
-    return f"{name}: {shape.label}" if report.shapes[1:] else name
+    return f"{name} ({shape.label})" if report.shapes[1:] else name
 
 
 def shapes_overview(report: Report) -> Iterator[Section]:
@@ -138,7 +138,7 @@ def accuracy(results: Mapping[str, Accuracy]) -> Iterator[Section]:
             for output in outputs
         ]
         table = Table(headers, rows, numbers=3, narrow=5)
-        title = f"Accuracy: {label}" if len(results) > 1 else "Accuracy"
+        title = f"Accuracy ({label})" if len(results) > 1 else "Accuracy"
         yield Section(title, [Paragraph(_sample_words(result)), table])
 
 
@@ -178,7 +178,9 @@ def _verdict_words(shape: ShapeResult) -> str:
     tuned = with_unit(shape.tuned.median_ms, "ms")
     if not (shape.speedup and shape.baseline):
         return f"Correct, at {tuned}. There is no baseline to compare with."
-    word = {"faster": "Faster", "slower": "Slower"}.get(shape.speedup.verdict, "The same")
+    word = {"faster": "Faster", "slower": "Slower"}.get(
+        shape.speedup.verdict, "The same within noise"
+    )
     return (
         f"{word}: {times(shape.speedup.value)} the speed of ONNX Runtime's best set-up, "
         f"{tuned} against {with_unit(shape.baseline.median_ms, 'ms')} "

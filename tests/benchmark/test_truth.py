@@ -34,9 +34,10 @@ def accepts(case, **outputs):
 
 
 @pytest.mark.parametrize("stored", [False, True])
-def test_indices_and_booleans_may_differ_only_at_near_ties(tmp_path, stored):
+@pytest.mark.parametrize("text", [DECISIONS, DECISIONS.replace("=> (", "=> (float[2, 4] scores, ")])
+def test_indices_and_booleans_may_differ_only_at_near_ties(tmp_path, text, stored):
     x = np.array([[0.5, 0.50001, -1, 1e-6], [0.9, 0.1, -1, 0.3]], np.float32)
-    case = case_of(tmp_path, DECISIONS, {"x": x, "n": np.array([1, 2])})
+    case = case_of(tmp_path, text, {"x": x, "n": np.array([1, 2])})
     case = from_check(to_check(case, case.limits)) if stored else case
     assert accepts(case, best=np.array([1, 0]))
     assert accepts(case, best=np.array([0, 0]))
