@@ -109,7 +109,7 @@ def tune_model(
         name: What reports and versions call the model. Empty is the file's name.
         bundles: The folder or fsspec URL where versions are kept. Empty is the worker's
             GPUTUNE_HOME/bundles.
-        promote: Move `latest` to this run if it is correct and fast enough.
+        promote: Make this run the latest bundle, if it is correct and fast enough.
         least_speedup: The speed-up over ONNX Runtime that promotion needs.
         keep_runs: Afterwards, prune this model's versions to so many. 0 keeps all.
         out: A folder on the worker that also gets the bundle and the report files.

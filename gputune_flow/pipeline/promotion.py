@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gputune_flow.errors import BadInputError, GputuneError
-from gputune_flow.pipeline.evaluate import time_beside, verify
+from gputune_flow.pipeline.evaluate import time_beside
 from gputune_flow.pipeline.release_options import ReleaseOptions
 from gputune_flow.pipeline.releases import Series, default_location, new_run
+from gputune_flow.pipeline.verify import verify
 from gputune_flow.report import Report
 from gputune_flow.runtime.bundle import BUNDLE_NAME
 from gputune_flow.workloads import DeviceSpec

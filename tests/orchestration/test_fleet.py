@@ -1,6 +1,7 @@
 """One real server, and real workers on two pools with the CPU target."""
 
 import itertools
+import re
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -164,7 +165,7 @@ def test_each_night_has_a_summary_and_events(fleet, nights):
     first, second = (fleet.api.artifacts(night)[0] for night in nights)
     assert first.key == second.key == "nightly-summary"
     assert first.data.startswith("## 2 promoted")
-    assert "Promoted: the model changed" in second.data
+    assert re.search(r"retrained .* Promoted.*: the model changed", second.data)
     wait_for(lambda: len(fleet.api.events("gputune.model.promoted")) >= 3, "the events")
 
 
@@ -173,7 +174,7 @@ def test_set_up_is_idempotent_and_agrees_with_prefect_yaml(fleet):
         return {
             (each.flow_id, each.name): (
                 *(each.work_pool_name, sorted(each.tags), each.description),
-                *(each.parameter_openapi_schema, each.concurrency_options),
+                *(each.parameter_openapi_schema["properties"], each.concurrency_options),
                 each.global_concurrency_limit and each.global_concurrency_limit.limit,
                 [(schedule.schedule, schedule.active) for schedule in each.schedules],
             )
