@@ -1,9 +1,11 @@
 """Workloads for the CUDA templates, and seeded draws from their spaces."""
 
 import random
+from dataclasses import replace
 
 from gputune_flow.targets.catalog import templates_for
-from gputune_flow.targets.template import row
+from gputune_flow.targets.cuda.kernels import gemm_wgmma
+from gputune_flow.targets.template import row, select
 from gputune_flow.workloads import Config
 from tests.targets.workload_samples import conv, matmul, samples
 
@@ -32,3 +34,16 @@ def drawn_configs(workload, card, seed, count=1):
         rows = draw.sample(range(size), min(count, size))
         configs += [Config.of(template.NAME, row(space, index)) for index in rows]
     return configs
+
+
+def persistent_cases(card, precision, count):
+    """Workloads, a card with so few SMs that each block takes several tiles, and configs for it."""
+    small_card, draw = replace(card, units=2), random.Random(precision)
+    for workload in (
+        conv(precision, (2, 64, 9, 9), 48, pads=(1, 1, 1, 1), epilogue="residual"),
+        matmul(precision, 300, 72, 32),
+    ):
+        space = gemm_wgmma.space(workload, small_card)
+        space = select(space, space["persistent"] == 1)
+        for index in draw.sample(range(len(space["persistent"])), count):
+            yield workload, small_card, Config.of(gemm_wgmma.NAME, row(space, index))

@@ -7,7 +7,7 @@ from gputune_flow.measure.harness import Harness, Loaded
 from gputune_flow.targets.catalog import make_kernel
 from gputune_flow.targets.device import open_device
 from gputune_flow.workloads import DeviceSpec
-from tests.targets.cuda.kernel_cases import drawn_configs, workloads
+from tests.targets.cuda.kernel_cases import drawn_configs, persistent_cases, workloads
 from tests.targets.workload_samples import PRECISIONS, random_conv, random_matmul
 
 pytestmark = pytest.mark.gpu
@@ -15,18 +15,23 @@ pytestmark = pytest.mark.gpu
 
 def check_all(device, named, card, count):
     cases = [
-        (name, config, workload, make_kernel(workload, card, config))
+        (workload, card, config)
         for name, workload in named.items()
         for config in drawn_configs(workload, card, name, count)
     ]
-    sources = [kernel.source for *_, kernel in cases]
+    check_cases(device, cases)
+
+
+def check_cases(device, cases):
+    kernels = [make_kernel(*case) for case in cases]
+    sources = [kernel.source for kernel in kernels]
     binaries = compile_all("cuda", device.info.architecture, sources)
     harness, failures = Harness(device), []
-    for name, config, workload, kernel in cases:
+    for (workload, _, config), kernel in zip(cases, kernels, strict=True):
         try:
             harness.check(Loaded(workload, kernel, device.load(binaries[kernel.source])))
         except Exception as error:
-            failures.append(f"{name}, {config.describe()}: {error!r}")
+            failures.append(f"{workload.describe()}, {config.describe()}: {error!r}")
     assert not failures, "\n".join(failures[:10])
 
 
@@ -50,6 +55,14 @@ def test_split_depth_is_right(precision, clusters):
         card = replace(card, architecture="sm_80")
     deep = {name: workload for name, workload in workloads(precision).items() if "deep" in name}
     check_all(device, deep, card, count=4)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "tf32"])
+def test_persistent_blocks_are_right(precision):
+    device = open_device(DeviceSpec("cuda"))
+    if device.info.architecture != "sm_90a":
+        pytest.skip("needs Hopper")
+    check_cases(device, list(persistent_cases(device.info, precision, count=8)))
 
 
 def test_a_share_of_the_gpu_has_fewer_units_and_runs_kernels():

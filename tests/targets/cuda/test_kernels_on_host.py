@@ -8,7 +8,7 @@ from gputune_flow.measure.harness import WrongResultError, check_kernel
 from gputune_flow.targets.catalog import default_config, make_kernel
 from gputune_flow.workloads import Config
 from tests.targets.cuda.host_gpu import CARDS, HostGpu, check_on_host, compile_for_host
-from tests.targets.cuda.kernel_cases import drawn_configs, workloads
+from tests.targets.cuda.kernel_cases import drawn_configs, persistent_cases, workloads
 from tests.targets.workload_samples import random_conv, random_matmul
 
 SETUPS = [("sm_90a", "fp16"), ("sm_80", "tf32"), ("sm_75", "fp32")]
@@ -40,6 +40,12 @@ def test_every_sample_is_right_in_every_precision(name, architecture, precision)
 @pytest.mark.parametrize("name", ["conv_deep", "conv_deep_strided", "matmul_deep"])
 def test_rings_and_split_depth_are_right(name, architecture, precision):
     check_drawn(workloads(precision)[name], architecture, architecture, count=1)
+
+
+@pytest.mark.parametrize("precision", ["fp16", "tf32"])
+def test_persistent_blocks_are_right(precision):
+    for case in persistent_cases(CARDS["sm_90a"], precision, count=2):
+        check_on_host(*case)
 
 
 @pytest.mark.parametrize("draw", [random_conv, random_matmul])

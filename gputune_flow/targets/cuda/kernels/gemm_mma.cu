@@ -5,7 +5,7 @@
 #include "gemm_loaders.cuh"
 
 constexpr int WARP_ROWS = BLOCK_ROWS / WARPS_DOWN, WARP_COLUMNS = BLOCK_COLUMNS / WARPS_ACROSS;
-constexpr int ROW_TILES = WARP_ROWS / 16, COLUMN_PAIRS = WARP_COLUMNS / 16;
+constexpr int ROW_BANDS = WARP_ROWS / 16, COLUMN_PAIRS = WARP_COLUMNS / 16;
 constexpr int AHEAD = STEPS <= STAGES ? STEPS : STAGES - 1;  // steps whose loads are in flight
 static_assert(WARP_ROWS % 16 == 0 && WARP_COLUMNS % 16 == 0, "ldmatrix loads 16 lines at a time");
 
@@ -22,15 +22,15 @@ KERNEL(THREADS) run(const Pointers p) {
   const int warp_row = warp % WARPS_DOWN * WARP_ROWS;
   const int warp_column = warp / WARPS_DOWN % WARPS_ACROSS * WARP_COLUMNS;
   const int warp_layer = WARPS_DEEP == 1 ? 0 : warp / (WARPS_DOWN * WARPS_ACROSS);
-  float sums[ROW_TILES][2 * COLUMN_PAIRS][4] = {};
+  float sums[ROW_BANDS][2 * COLUMN_PAIRS][4] = {};
 
   const auto multiply = [&](const char* slab, int chunk) {
     const char* left = slab + swizzled(warp_row + lane % 16, chunk + lane / 16);
     const char* right = slab + LEFT_SLAB_BYTES +
                         swizzled(warp_column + lane / 16 * 8 + lane % 8, chunk + lane / 8 % 2);
-    unsigned a[ROW_TILES][4], b[COLUMN_PAIRS][4];
+    unsigned a[ROW_BANDS][4], b[COLUMN_PAIRS][4];
 #pragma unroll
-    for (int i = 0; i < ROW_TILES; ++i) {
+    for (int i = 0; i < ROW_BANDS; ++i) {
       load_matrices(a[i], left + i * 16 * LINE_BYTES);
       round_for_tensor_cores(a[i]);
     }
@@ -42,7 +42,7 @@ KERNEL(THREADS) run(const Pointers p) {
 #pragma unroll
     for (int j = 0; j < 2 * COLUMN_PAIRS; ++j)
 #pragma unroll
-      for (int i = 0; i < ROW_TILES; ++i)
+      for (int i = 0; i < ROW_BANDS; ++i)
         multiply_tile<Element>(sums[i][j], a[i], b[j / 2][j % 2 * 2], b[j / 2][j % 2 * 2 + 1]);
   };
 
@@ -83,7 +83,7 @@ KERNEL(THREADS) run(const Pointers p) {
 
   results.begin();
 #pragma unroll
-  for (int i = 0; i < 2 * ROW_TILES; ++i)
+  for (int i = 0; i < 2 * ROW_BANDS; ++i)
 #pragma unroll
     for (int j = 0; j < 2 * COLUMN_PAIRS; ++j) {
       const float* pair = sums[i / 2][j] + i % 2 * 2;

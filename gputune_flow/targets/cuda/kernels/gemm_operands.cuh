@@ -2,15 +2,16 @@
 // A side splits an element's address into a line (row or column) and a depth, so that a kernel
 // works each out once and combines them many times.
 
+constexpr Index ROW_TILES = CEIL_DIV(ROWS, BLOCK_ROWS);
+constexpr Index COLUMN_TILES = CEIL_DIV(COLUMNS, BLOCK_COLUMNS);
+
 struct Tile {
   Index group, first_row, first_column;
   int part;  // which of the SPLIT parts of the depth
 
-  DEVICE Tile() {
-    constexpr Index COLUMN_TILES = CEIL_DIV(COLUMNS, BLOCK_COLUMNS);
-    constexpr Index ROW_TILES = CEIL_DIV(ROWS, BLOCK_ROWS);
-    const Index tile = blockIdx.x / SPLIT;
-    part = blockIdx.x % SPLIT;
+  DEVICE explicit Tile(Index number = blockIdx.x) {
+    const Index tile = number / SPLIT;
+    part = number % SPLIT;
     first_column = tile % COLUMN_TILES * BLOCK_COLUMNS;
     first_row = tile / COLUMN_TILES % ROW_TILES * BLOCK_ROWS;
     group = GROUPS == 1 ? 0 : tile / COLUMN_TILES / ROW_TILES;

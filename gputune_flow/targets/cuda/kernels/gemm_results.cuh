@@ -78,7 +78,7 @@ class TileResults {
 #if CLUSTERED
     wait_for_cluster();  // every block has started, so its shared memory can be written
 #else
-    sync_block();  // the partial sums overwrite the operands' tiles
+    sync_threads<THREADS>();  // the partial sums overwrite operands, or an earlier tile's sums
 #endif
   }
 
@@ -100,7 +100,7 @@ class TileResults {
     publish_to_cluster();
     wait_for_cluster();
 #else
-    sync_block();
+    sync_threads<THREADS>();
 #endif
 #pragma unroll 1
     for (int first_pass = 0; first_pass < PASSES; first_pass += BATCH) {

@@ -37,12 +37,13 @@ def worth_splitting(problem: Problem, device: DeviceInfo, knobs: Table) -> np.nd
 def shared_layout(device: DeviceInfo, knobs: Settings, tile_bytes: Any) -> tuple[Any, Any]:
     """Where the partial sums start, and the block's shared memory in all.
 
-    They reuse the operands' space, unless other blocks of a cluster may write them at any time.
+    They reuse the operands' space, unless other blocks of a cluster may write them at any time,
+    or the next tile's operands are loading.
     """
     owners = knobs["split"] if has_clusters(device) else 1
     rows = ceil_div(knobs["block_rows"], owners) * owners * knobs.get("warps_deep", 1)
     partial_bytes = rows * (knobs["block_columns"] + 8) * 4
-    offset = np.where(owners > 1, tile_bytes, 0)
+    offset = np.where((owners > 1) | (knobs.get("persistent", 0) > 0), tile_bytes, 0)
     return offset, np.maximum(tile_bytes, offset + partial_bytes)
 
 

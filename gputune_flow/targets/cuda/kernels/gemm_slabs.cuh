@@ -22,7 +22,6 @@ DEVICE const char* packed_slab(const Pointers& p, const Tile& tile, Index slab) 
 
 // Fetches into L2 the weights that the ring cannot hold yet. The blocks that share them take turns.
 DEVICE void prefetch_weights(const Pointers& p, const Tile& tile, int held_slabs, int thread) {
-  constexpr Index ROW_TILES = CEIL_DIV(ROWS, BLOCK_ROWS);
   const Index index = held_slabs + tile.first_row / BLOCK_ROWS + thread * ROW_TILES;
   const Index slab = tile.part * PART_SLABS + index;
   if (held_slabs < PART_SLABS && index < PART_SLABS && slab < ALL_SLABS)

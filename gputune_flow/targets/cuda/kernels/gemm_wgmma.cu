@@ -9,8 +9,12 @@
 constexpr int GROUPS_DOWN = CEIL_DIV(BLOCK_ROWS, 64), GROUP_COLUMNS = BLOCK_COLUMNS / WARPS_ACROSS;
 static_assert(THREADS == 128 * GROUPS_DOWN * WARPS_ACROSS, "whole warpgroups only");
 static_assert(BLOCK_ROWS % 8 == 0, "the swizzle repeats every eight lines");
-constexpr bool REFILLS = PART_SLABS > STAGES;
-static_assert(STAGES > 1 || !REFILLS, "a stage is released one step late");
+
+// Persistent blocks take one tile after another, and load the next while they store the last.
+constexpr bool PERSISTENT = PERSISTENT_BLOCKS > 0, REFILLS = PERSISTENT || PART_SLABS > STAGES;
+constexpr Index TILES = GROUPS * ROW_TILES * COLUMN_TILES;
+static_assert(STAGES > 1 || PART_SLABS == 1, "a stage is released one step late");
+static_assert(!PERSISTENT || (SPLIT == 1 && PART_SLABS % STAGES == 0), "tiles take whole laps");
 
 // Loops over the stages are unrolled, so that all of these are constant offsets.
 struct Ring {
@@ -44,16 +48,11 @@ DEVICE void copy_left(const TensorMap& map, const Tile& tile, const Ring& ring, 
 #endif
 }
 
-DEVICE void produce(const Pointers& p, const TensorMap& map, const Tile& tile, const Ring& ring) {
-#pragma unroll
-  for (int stage = 0; stage < STAGES; ++stage)
-    if (stage < ring.steps) copy_right(p, tile, ring, stage, stage);
-  begin_dependent_work();
-#pragma unroll
-  for (int stage = 0; stage < STAGES; ++stage)
-    if (stage < ring.steps) copy_left(map, tile, ring, stage, stage);
+// Fills each stage again once it has been drained, from `first_step` to the tile's end.
+DEVICE void refill(const Pointers& p, const TensorMap& map, const Tile& tile, const Ring& ring,
+                   int first_step, int& lap) {
 #pragma unroll 1
-  for (int first = STAGES, lap = 0; REFILLS && first < ring.steps; first += STAGES, lap ^= 1)
+  for (int first = first_step; REFILLS && first < ring.steps; first += STAGES, lap ^= 1)
 #pragma unroll
     for (int stage = 0; stage < STAGES; ++stage) {
       if (first + stage >= ring.steps) break;
@@ -63,7 +62,23 @@ DEVICE void produce(const Pointers& p, const TensorMap& map, const Tile& tile, c
     }
 }
 
-DEVICE void consume(const Pointers& p, const Tile& tile, const Ring& ring, int group) {
+DEVICE void produce(const Pointers& p, const TensorMap& map, const Tile& tile, const Ring& ring) {
+#pragma unroll
+  for (int stage = 0; stage < STAGES; ++stage)
+    if (stage < ring.steps) copy_right(p, tile, ring, stage, stage);
+  begin_dependent_work();
+#pragma unroll
+  for (int stage = 0; stage < STAGES; ++stage)
+    if (stage < ring.steps) copy_left(map, tile, ring, stage, stage);
+  int lap = 0;
+  refill(p, map, tile, ring, STAGES, lap);
+#pragma unroll 1
+  for (Index next = blockIdx.x; PERSISTENT && (next += PERSISTENT_BLOCKS) < TILES;)
+    refill(p, map, Tile(next), ring, 0, lap);
+}
+
+DEVICE void compute_tile(const Pointers& p, const Tile& tile, const Ring& ring, int group,
+                         int& lap) {
   TileResults results(p, tile);
   const int group_row = group % GROUPS_DOWN * 64;
   const int group_column = group / GROUPS_DOWN * GROUP_COLUMNS;
@@ -72,12 +87,10 @@ DEVICE void consume(const Pointers& p, const Tile& tile, const Ring& ring, int g
   // Rows past the tile's end are whatever follows it in memory; their sums are dropped.
   const ChunkAddress left = chunk_address(ring.start) + group_row * LINE_CHUNKS;
   const ChunkAddress right = chunk_address(ring.start) + (BLOCK_ROWS + group_column) * LINE_CHUNKS;
-  prefetch_weights(p, tile, STAGES, threadIdx.x);
-  begin_dependent_work();
   results.fetch_epilogue_inputs();
 
 #pragma unroll 1
-  for (int first = 0, lap = 0; first < (REFILLS ? ring.steps : 1); first += STAGES, lap ^= 1)
+  for (int first = 0; first < (REFILLS ? ring.steps : 1); first += STAGES, lap ^= 1)
 #pragma unroll
     for (int stage = 0; stage < STAGES; ++stage) {
       if (first + stage >= ring.steps) break;
@@ -94,6 +107,7 @@ DEVICE void consume(const Pointers& p, const Tile& tile, const Ring& ring, int g
       if (first + stage > 0 && lane == 0) send_signal(ring.drained((stage + STAGES - 1) % STAGES));
     }
   wait_for_multiplies<0>();
+  if (PERSISTENT && lane == 0) send_signal(ring.drained(STAGES - 1));
 #pragma unroll
   for (float& sum : sums) pin_register(sum);
 
@@ -106,6 +120,16 @@ DEVICE void consume(const Pointers& p, const Tile& tile, const Ring& ring, int g
       results.put(0, row + half * 8, group_column + j * 8 + lane % 4 * 2, sums[4 * j + 2 * half],
                   sums[4 * j + 2 * half + 1]);
   results.finish();
+}
+
+DEVICE void consume(const Pointers& p, const Tile& tile, const Ring& ring, int group) {
+  prefetch_weights(p, tile, STAGES, threadIdx.x);
+  begin_dependent_work();
+  Index number = blockIdx.x;
+  int lap = 0;
+#pragma unroll 1
+  do compute_tile(p, Tile(number), ring, group, lap);
+  while (PERSISTENT && (number += PERSISTENT_BLOCKS) < TILES);
 }
 
 KERNEL(THREADS + 32, RESIDENT_BLOCKS) run(const Pointers p, TENSOR_MAP_PARAMETER map) {
@@ -123,7 +147,7 @@ KERNEL(THREADS + 32, RESIDENT_BLOCKS) run(const Pointers p, TENSOR_MAP_PARAMETER
     publish_signals();
   }
   sync_block();
-  // The producer's warp ends early, and later barriers do not count it.
+  // The producer's warp ends early, and the cluster's barriers do not count it.
   if (!is_producer) consume(p, tile, ring, group);
   else if (elect_one_lane()) produce(p, map, tile, ring);
 }

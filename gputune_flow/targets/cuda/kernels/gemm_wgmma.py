@@ -43,11 +43,16 @@ def space(workload: Workload, device: DeviceInfo) -> Table:
     legal = (tiles["block_columns"] <= gemm_slabs.WIDEST_TILE) & (_threads(tiles) <= 512)
     legal &= _registers(tiles) <= _register_limit(tiles, blocks=1)
     table = gemm_slabs.with_splits(workload, device, select(tiles, legal))
-    table = cross(table, stages=(1, 2, 3, 4, 6, 9, 12, 18))
+    table = cross(table, stages=(1, 2, 3, 4, 6, 9, 12, 18), persistent=(0, 1))
     stages, steps = table["stages"], gemm_slabs.part_slabs(workload, table)
     holds_all = (stages >= steps) & (stages < 1.5 * steps)
     legal = (holds_all | ((stages > 2) & (stages < steps))) & ((stages > 1) | (steps == 1))
     legal &= _shared_bytes(workload, device, table) <= device.fast_memory_bytes
+    tile_count = gemm_results.tile_count(Problem.of(workload), table)
+    many_tiles = tile_count >= 1.5 * device.units * _resident(workload, device, table)
+    legal &= (table["persistent"] == 0) | (
+        many_tiles & (table["split"] == 1) & (steps % stages == 0)
+    )
     return gemm_slabs.shortlist(workload, device, select(table, legal), features)
 
 
@@ -55,6 +60,8 @@ def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
     blocks = gemm_results.tile_count(Problem.of(workload), knobs) * knobs["split"]
     shared_bytes, threads = _shared_bytes(workload, device, knobs), _threads(knobs)
     found = occupancy.fill(device, blocks, threads + 64, shared_bytes, _registers(knobs))
+    # Only its first tile waits for the ring to fill.
+    found["waves"] = np.where(knobs["persistent"], (found["waves"] + 1) / 2, found["waves"])
     steps, groups = gemm_slabs.part_slabs(workload, knobs), threads // 128
     columns = knobs["block_columns"] // knobs["warps_across"]
     return gemm_slabs.with_estimate(
@@ -81,18 +88,20 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
         int(_shared_bytes(workload, device, knobs)),
         int(_stages(workload, knobs)),
     )
-    two_fit = 2 * shared_bytes + occupancy.RESERVED_SHARED_BYTES <= device.fast_memory_bytes
-    two_fit &= bool(_registers(knobs) <= _register_limit(knobs, blocks=2))
+    resident = int(_resident(workload, device, knobs))
+    persistent_blocks = knobs["persistent"] * resident * device.units
     constants = defines(
         WINDOWED=bool(left_map.steps),
         STAGES=stages,
         SIGNALS_OFFSET=shared_bytes - SIGNAL_BYTES * stages,
-        RESIDENT_BLOCKS=2 if two_fit else 1,
+        RESIDENT_BLOCKS=resident if persistent_blocks else min(resident, 2),
+        PERSISTENT_BLOCKS=persistent_blocks,
     )
     tile_bytes = int(_tile_bytes(workload, knobs))
     built = gemm_slabs.slab_kernel(NAME, workload, device, knobs, threads, tile_bytes, constants)
     launch = replace(
         built.launches[0],
+        grid=(persistent_blocks or built.launches[0].grid[0], 1, 1),
         block=(threads + PRODUCER_THREADS, 1, 1),
         shared_bytes=shared_bytes,
         tensor_maps=(left_map,),
@@ -159,6 +168,15 @@ def _register_limit(knobs: Settings, blocks: int) -> Any:
     """Each quarter of an SM has its own registers, and a whole number of warps."""
     warps = ceil_div(blocks * (_threads(knobs) + PRODUCER_THREADS), 128)
     return occupancy.REGISTERS // 128 // warps // 8 * 8
+
+
+def _resident(workload: Workload, device: DeviceInfo, knobs: Settings) -> Any:
+    """How many blocks an SM can hold without spilling, up to four."""
+    taken = _shared_bytes(workload, device, knobs) + occupancy.RESERVED_SHARED_BYTES
+    room = (device.fast_memory_bytes + occupancy.RESERVED_SHARED_BYTES) // taken
+    needed = _registers(knobs) + 16 * knobs["persistent"]
+    counts = (2, 3, 4)
+    return 1 + sum((room >= n) & (needed <= _register_limit(knobs, n)) for n in counts)
 
 
 def _stages(workload: Workload, knobs: Settings) -> Any:

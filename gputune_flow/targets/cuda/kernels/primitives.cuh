@@ -13,6 +13,11 @@ DEVICE char* shared_memory() {
 DEVICE unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
 DEVICE void sync_block() { __syncthreads(); }
+
+// A barrier for the block's first COUNT threads alone.
+template <int COUNT>
+DEVICE void sync_threads() { asm volatile("bar.sync 1, %0;" :: "n"(COUNT) : "memory"); }
+
 DEVICE float shuffle(float value, int lane) { return __shfl_sync(~0u, value, lane); }
 DEVICE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
 

@@ -46,6 +46,7 @@ struct Block {
   Barrier barrier;
   std::vector<Warp> warps;
   std::vector<char> memory;
+  Barrier partial_barrier;
 
   char* shared() { return reinterpret_cast<char*>((uintptr_t(memory.data()) + 1023) & ~1023ul); }
 };
@@ -156,6 +157,12 @@ void arrive_at_cluster_barrier() { self->cluster_phase = arrive(cluster_barrier)
 void wait_for_cluster() { wait(cluster_barrier, self->cluster_phase); }
 void sync_block() { wait(self->block->barrier, arrive(self->block->barrier)); }
 float shuffle(float value, int lane) { return read_as<float>(exchange(&value, 4)[lane % WARP]); }
+
+void sync_first_threads(int count) {
+  Barrier& barrier = self->block->partial_barrier;
+  barrier.members = count;
+  wait(barrier, arrive(barrier));
+}
 
 void start_copy(void* to, const void* from, bool valid) {
   require_aligned(to);

@@ -19,6 +19,7 @@ char* block_shared_memory(int rank);  // -1 is the calling thread's own block
 void arrive_at_cluster_barrier();
 void wait_for_cluster();
 void sync_block();
+void sync_first_threads(int count);
 float shuffle(float value, int lane);
 void start_copy(void* to, const void* from, bool valid);
 void commit_copies();

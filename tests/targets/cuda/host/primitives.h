@@ -31,6 +31,8 @@ inline unsigned round_to_tf32(float x) {
 inline char* shared_memory() { return block_shared_memory(-1); }
 inline float shuffle_xor(float value, int mask) { return shuffle(value, threadIdx.x ^ mask); }
 
+template <int COUNT>
+void sync_threads() { sync_first_threads(COUNT); }
 template <bool THROUGH_L1 = false>
 void copy_async(void* to, const void* from, bool valid) { start_copy(to, from, valid); }
 template <int STILL_PENDING>
