@@ -83,8 +83,11 @@ def main() -> None:
     parser.add_argument("timings", nargs="?", type=Path, default=PRIORS / "cuda.jsonl.gz")
     parser.add_argument("--folds", type=int, default=8)
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--first", type=int, help="keep only so many configs of each task")
     arguments = parser.parse_args()
     recorded = list(timings_by_task(read_records(arguments.timings)).values())
+    for timings in recorded:
+        timings.seconds = dict(list(timings.seconds.items())[: arguments.first])
     curves = replay(recorded, 16, arguments.folds, arguments.seed)
     devices = ", ".join(sorted({timings.device.key for timings in recorded}))
     print(f"{curves.tasks} tasks under test, of {len(recorded)} recorded on {devices}\n")

@@ -26,13 +26,16 @@ class ChildDiedError(Exception):
 
 
 class Child:
-    def __init__(self, module: str, environment: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self, module: str, *arguments: str, environment: Mapping[str, str] | None = None
+    ) -> None:
         ours, theirs = socket.socketpair()
         self._output = tempfile.TemporaryFile()  # noqa: SIM115 (closed by stop)
         search_path = os.pathsep.join(entry or "." for entry in sys.path)
         with theirs:
+            own_arguments = (str(theirs.fileno()), str(os.getpid()))
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, str(theirs.fileno()), str(os.getpid())],
+                [sys.executable, "-P", "-m", module, *arguments, *own_arguments],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.DEVNULL,
                 stdout=self._output,
@@ -81,7 +84,7 @@ class Child:
 
 def connect_to_parent() -> Connection:
     """What a child calls first. From then on it ends with its parent, even inside a kernel."""
-    descriptor, parent = map(int, sys.argv[1:3])
+    descriptor, parent = map(int, sys.argv[-2:])
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -15,10 +15,22 @@ from gputune_flow.workloads import TargetName
 TIMEOUT_SECONDS = 120.0
 
 
+def start_worker(target: TargetName) -> Child:
+    return Child("gputune_flow.measure.compile_worker", target)
+
+
 class CompilePool:
     """Each worker is a process, started when first needed: a compiler may crash or hang."""
 
-    def __init__(self, target: TargetName, architecture: str, workers: int | None = None) -> None:
+    def __init__(
+        self,
+        target: TargetName,
+        architecture: str,
+        workers: int | None = None,
+        started: list[Child] | None = None,
+    ) -> None:
+        """Workers are taken out of `started` first. Those left in it remain the caller's."""
+        self._started = started or []
         self.workers = max(1, workers or usable_threads())
         self.busy_seconds = 0.0  # summed over the workers
         self.compiled = 0  # not counting what the cache held
@@ -66,11 +78,11 @@ class CompilePool:
             if self._closed:
                 raise CompileError("compiling was stopped")
             if thread not in self._children:
-                self._children[thread] = Child("gputune_flow.measure.compile_worker")
+                spare = self._started.pop() if self._started else None
+                self._children[thread] = spare or start_worker(self._target)
         started = time.perf_counter()
         try:
-            request = (self._target, self._architecture, source)
-            answer = self._children[thread].ask(request, TIMEOUT_SECONDS)
+            answer = self._children[thread].ask((self._architecture, source), TIMEOUT_SECONDS)
         except (TimeoutError, ChildDiedError) as error:
             with self._lock:
                 del self._children[thread]

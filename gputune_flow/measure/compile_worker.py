@@ -1,6 +1,7 @@
 """The program of a compiling process. It imports little, because many start at once."""
 
 import os
+import sys
 from contextlib import suppress
 from importlib import import_module
 
@@ -12,12 +13,14 @@ NICENESS = 5  # the process that times a GPU meanwhile must never wait for a cor
 
 def main() -> None:
     connection = connect_to_parent()
+    target = sys.argv[1]
+    compiler = import_module(f"gputune_flow.targets.{target}.compiler")
+    if target != "cpu":
+        os.nice(NICENESS)
+        compiler.version()  # loads the library before the first source arrives
     with suppress(EOFError):
         while True:
-            target, architecture, source = connection.recv()
-            if target != "cpu" and os.nice(0) < NICENESS:
-                os.nice(NICENESS - os.nice(0))
-            compiler = import_module(f"gputune_flow.targets.{target}.compiler")
+            architecture, source = connection.recv()
             try:
                 connection.send(compiler.compile_source(source, architecture))
             except (GputuneError, OSError) as error:

@@ -13,6 +13,7 @@ from gputune_flow.workloads import DeviceInfo, DeviceSpec, Workload
 
 START_SECONDS = 180.0
 ANSWER_SECONDS = 1800.0  # a last resort: the process itself limits each run of a kernel
+_PROGRAM = "gputune_flow.measure.device_worker"
 _DEATHS: dict[int, Failure] = {-signal.SIGALRM: "timeout", -signal.SIGKILL: "out_of_memory"}
 # Idle BLAS threads spin, which disturbs timings on the CPU and takes cores from the compilers.
 _ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
@@ -44,7 +45,7 @@ class DeviceProcess:
             with self._lock:
                 if self._killed:
                     raise DeviceFaultError("measuring was stopped")
-                self._child = child = Child("gputune_flow.measure.device_worker", _ONE_BLAS_THREAD)
+                self._child = child = Child(_PROGRAM, environment=_ONE_BLAS_THREAD)
             answer = child.ask(self._spec, START_SECONDS)
         except (OSError, ChildDiedError) as error:
             self.stop()

@@ -3,7 +3,7 @@
 import resource
 import signal
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -20,7 +20,7 @@ SLOWEST_TOLERATED = 100  # times the default config's time
 # Before the default config has been timed, anything above this many operations a second will do.
 SLOWEST_RATE = {"cuda": 5e9, "cpu": 5e7}
 ROUNDS = {"cuda": 3, "cpu": 5}
-FINAL_ROUNDS = 9
+FINAL_ROUNDS = {"cuda": 5, "cpu": 9}
 TOLERATED_SPREAD = {"cuda": 0.04, "cpu": 0.15}
 REPEATS = 2  # of timings that disagree
 CONTENDER = 1.3  # times the time to beat: only such a kernel's timing is worth repeating
@@ -31,7 +31,10 @@ class DeviceWorker:
         self._device = open_device(spec)
         self._harness = Harness(self._device, self._time_limit)
         self._seconds_for_each_run = 0.0
-        self._threads = ThreadPoolExecutor(6)
+        self._threads = ThreadPoolExecutor(8)
+        self._warming = (
+            self._harness.workspace.warm_up(self._threads) if spec.target == "cuda" else []
+        )
         self._coming: dict[str, Future[Examples]] = {}
 
     def describe(self) -> tuple[DeviceInfo, str]:
@@ -66,6 +69,7 @@ class DeviceWorker:
 
     def _measure(self, job: Job, built: Sequence[Built]) -> list[Measurement]:
         workload, info = job.workload, self._device.info
+        wait(self._warming)
         if coming := self._coming.pop(workload.key, None):
             self._harness.examples.get(workload.key, coming.result)
         self._seconds_for_each_run = (
@@ -83,7 +87,7 @@ class DeviceWorker:
         ]
 
     def _steady_timings(self, job: Job, rivals: list[Loaded], tolerated: float) -> list[Timing]:
-        rounds = FINAL_ROUNDS if job.final else ROUNDS[self._device.info.target]
+        rounds = (FINAL_ROUNDS if job.final else ROUNDS)[self._device.info.target]
         attempts = []
         for _ in range(1 + REPEATS):
             attempts.append(self._harness.time(rivals, rounds, job.cold_weights, job.to_beat))

@@ -1,5 +1,6 @@
 """Jobs flow through the compile pool to the device process, and come back measured."""
 
+import statistics
 import time
 import uuid
 from collections import deque
@@ -8,7 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
 from gputune_flow.errors import CompileError
-from gputune_flow.measure.compile_pool import CompilePool
+from gputune_flow.measure.compile_pool import CompilePool, start_worker
 from gputune_flow.measure.device_process import Compiled, DeviceFaultError, DeviceProcess
 from gputune_flow.measure.jobs import Built, Job, Measurement
 from gputune_flow.targets.catalog import default_config, make_kernel
@@ -16,6 +17,7 @@ from gputune_flow.targets.template import Kernel
 from gputune_flow.workloads import DeviceInfo, DeviceSpec, Elementwise, Operand, Workload, read
 
 FAILURES_IN_A_ROW = 8  # after so many, the last candidate that worked must still work
+SHARES_CORES_WITH_COMPILERS = {"cpu"}
 _ROW = Operand.dense((256,), "float32")
 # A copy so small that it must work, and that its time is what any launch costs.
 KNOWN_GOOD = Workload(Elementwise(), (_ROW,), (_ROW,), (read(0),))
@@ -31,13 +33,18 @@ class Runner:
     driver_version: str
 
     def __init__(self, spec: DeviceSpec, compile_workers: int) -> None:
-        self.takes_turns = spec.target == "cpu"
+        self.takes_turns = spec.target in SHARES_CORES_WITH_COMPILERS
         self.launch_seconds = 0.0
         self.measuring_seconds = 0.0
+        self._latest_measuring_seconds: deque[float] = deque([0.0], maxlen=64)
         self._workers = max(1, compile_workers)
         self._process = DeviceProcess(spec)
         self._device_thread = ThreadPoolExecutor(1, "gputune-device")
         self._started = self._device_thread.submit(self._process.start)
+        # Compilers start while a GPU opens, which takes a second or two.
+        self._spares = [
+            start_worker(spec.target) for _ in range(0 if self.takes_turns else self._workers)
+        ]
         self._pool: CompilePool | None = None
         self._compiling: dict[Job, list[Compiling]] = {}
         self._measuring: deque[Future[Result]] = deque()
@@ -64,6 +71,11 @@ class Runner:
         return self._pool.busy_seconds / self._workers if self._pool else 0.0
 
     @property
+    def typical_measuring_seconds(self) -> float:
+        """Of one job. A task's first job, which waits for its reference, is not typical."""
+        return statistics.median(self._latest_measuring_seconds.copy())
+
+    @property
     def is_working(self) -> bool:
         return bool(self._measuring) or any(not x.done() for x in self._compiles())
 
@@ -75,7 +87,9 @@ class Runner:
 
     def submit(self, job: Job) -> None:
         if self._pool is None:
-            self._pool = CompilePool(self.info.target, self.info.architecture, self._workers)
+            self._pool = CompilePool(
+                self.info.target, self.info.architecture, self._workers, self._spares
+            )
             self._trivial = make_kernel(
                 KNOWN_GOOD, self.info, default_config(KNOWN_GOOD, self.info)
             )
@@ -114,6 +128,8 @@ class Runner:
         self._device_thread.shutdown(wait=False, cancel_futures=True)
         if self._pool:
             self._pool.close()
+        for spare in self._spares:
+            spare.stop()
         self._device_thread.shutdown()
         self._process.stop()
 
@@ -136,7 +152,8 @@ class Runner:
             return job, [Measurement("compile_error", reason=_first_error(str(error)))]
         started = time.perf_counter()
         measurements = self._process.measure(job, built, self._known_good)
-        self.measuring_seconds += time.perf_counter() - started
+        self._latest_measuring_seconds.append(time.perf_counter() - started)
+        self.measuring_seconds += self._latest_measuring_seconds[-1]
         if all(measurement.status == "ok" for measurement in measurements):
             self._last_good, self._failures_in_a_row = (job, built), 0
         else:

@@ -1,5 +1,9 @@
 """The device memory in which candidates run, and comparisons that stay on the device."""
 
+import operator
+from collections.abc import Callable
+from concurrent.futures import Executor, Future
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -64,6 +68,18 @@ class Workspace:
     def holds(self, offset: int, image: np.ndarray) -> bool:
         found, expected = self._arrays(offset, np.dtype(np.int64), image)
         return self._count(found == expected) == expected.size
+
+    def warm_up(self, threads: Executor) -> list[Future[None]]:
+        """Have CuPy compile the usual comparisons side by side; one by one they take seconds."""
+
+        def compare(comparison: Callable[[Any, Any], Any], dtype: str) -> None:
+            with self._device.current():
+                comparison(anything.view(dtype), anything.view(dtype))
+
+        anything = self._device.allocate(256).array
+        usual = [(operator.and_, "bool"), (operator.eq, "int64")]
+        usual += product((operator.ge, operator.le), ("float32", "float16"))
+        return [threads.submit(compare, *each) for each in usual]
 
     def repair(self) -> bool:
         """Undo stray writes to the device copies, and say whether there were any."""

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import lightgbm
 import numpy as np
 
 from gputune_flow.search.space import TEMPLATE_PREFIX, Space
@@ -38,8 +39,6 @@ class Lesson:
 
 class CostModel:
     def __init__(self, lessons: Sequence[Lesson]) -> None:
-        import lightgbm  # slow to import, and not needed where every task is finished
-
         self._columns = sorted({name for lesson in lessons for name in lesson.features})
         self._rows_by_template: Counter[str] = Counter()
         for lesson in lessons:
@@ -48,6 +47,7 @@ class CostModel:
                     self._rows_by_template[name] += int(np.nansum(column))
         matrix = np.concatenate([self._matrix(lesson.features) for lesson in lessons])
         speeds = np.concatenate([lesson.speeds for lesson in lessons])
+        self.rows = len(speeds)
         weights = np.concatenate([np.full(len(x.speeds), x.weight) for x in lessons])
         weights *= 0.15 + speeds  # the order among the fast ones is what matters
         dataset = lightgbm.Dataset(matrix, speeds, weight=weights, params=_PARAMETERS)

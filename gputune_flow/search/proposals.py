@@ -98,7 +98,8 @@ class Proposer:
         mean, spread = _posterior(listed.points[order], prior, speeds, len(known), deviation)
         to_beat = max([1.0 if works else float(mean.max()), *mean[len(observed) : len(known)]])
         gains = _expected_improvement(mean[len(known) :] - to_beat, spread[len(known) :])
-        winner = untried[np.argmax(gains)]
+        # The first pick may be a task's only one, so it is the model's best guess.
+        winner = untried[np.argmax(gains if len(taken) > 1 or not model else mean[len(known) :])]
         predicted = float(listed.prior[winner]) if model else None
         return Proposal(int(listed.indices[winner]), float(gains.max()), predicted)
 

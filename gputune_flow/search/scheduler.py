@@ -26,18 +26,16 @@ class Scheduler:
         self.launch_seconds = 0.0
         self._patience = patience
         self._representative = {member: cluster[0] for cluster in clusters for member in cluster}
-        self.open = sorted(
-            (search for search in searches if search.trials_left > 0),
-            key=lambda search: (self._representative[search] is not search, -search.weight),
-        )
+        self.open = [search for search in searches if search.trials_left > 0]
+        self._unopened = sorted(self.open, key=lambda search: -search.weight)
         self._searches = searches
         self._unseeded = set(self.open)
         self._may_borrow_again = set(self.open)
         self._weigh_patience()
 
     def next(self, model: CostModel | None, may_rank: bool) -> tuple[TaskSearch, Config] | None:
-        """Every task's default config comes first. None where nothing can start now."""
-        chosen = next((x for x in self.open if x.needs_default and x.trials_left > 0), None)
+        """None where nothing can start now."""
+        chosen = self._opening(model if may_rank else None)
         if chosen is None and may_rank:
             chosen = self._most_promising(model)
         return None if chosen is None else (chosen, chosen.propose(model))
@@ -55,16 +53,26 @@ class Scheduler:
             self.open.remove(search)
         return closed
 
+    def _opening(self, model: CostModel | None) -> TaskSearch | None:
+        """From the heaviest task down, each gets its default and then the model's first pick."""
+        for search in list(self._unopened):
+            if search.trials_left > 0 and search.needs_default:
+                return search
+            if model:
+                self._unopened.remove(search)
+                if model.knows(search.default.template) and self._wants_trial(search):
+                    return search
+        return None
+
+    def _wants_trial(self, search: TaskSearch) -> bool:
+        return search in self.open and self._ending(search) is None
+
     def _most_promising(self, model: CostModel | None) -> TaskSearch | None:
         ready = [search for search in self.open if not self._waits(search)]
-        for search in ready:
-            # A task that has not been ranked yet goes at once: ranking all would stall the start.
-            if search in self._unseeded:
-                self._unseeded.remove(search)
-                self._borrow(search, BORROWED)
-                search.suggest_unfamiliar_templates(model)
-                if self._ending(search) is None and search.weight >= self._mean_weight():
-                    return search
+        for search in self._unseeded.intersection(ready):
+            self._unseeded.remove(search)
+            self._borrow(search, BORROWED)
+            search.suggest_unfamiliar_templates(model)
         return max(
             (search for search in ready if self._ending(search) is None),
             key=lambda x: x.expected_gain(model, self.launch_seconds) / (1 + len(x.pending)),

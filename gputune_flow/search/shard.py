@@ -22,8 +22,9 @@ from gputune_flow.search.trainer import Trainer
 from gputune_flow.workloads import Config, Task
 
 FINALISTS = 4
-FINALIST_MARGIN = 1.25  # times the best: a slower config cannot win the final round
-FINAL_COST = 4  # of a task's final round, in trials on the device
+# Times the best: noise does not explain a config that is slower still.
+FINALIST_MARGIN = {"cuda": 1.05, "cpu": 2.0}
+FINAL_COST = 3  # of a task's final round, in trials on the device
 GRACE_SECONDS = 3.0  # past a budget that start-up has used, for a first result
 
 
@@ -61,13 +62,14 @@ class Shard:
         # Tasks that wait for their final round, and those in it, with the outcome to store.
         self._finals: deque[tuple[TaskSearch, Outcome]] = deque()
         self._in_final: dict[Job, Outcome] = {}
-        self._unchecked: set[str] = set()  # finished, but under another driver or library
+        self._unchecked: set[str] = set()  # whose winner must run again before it counts
         self.searches = {task.workload.key: self._resume(task) for task in orders.tasks}
         self._scheduler = Scheduler(list(self.searches.values()), orders.budget.patience)
 
     def run(self) -> None:
         """Raises DeviceFaultError."""
         runner, scheduler = self._runner, self._scheduler
+        out_of_time = False
         while (scheduler.open or self._finals or runner.pending) and not self._orders.stop.is_set():
             grace = 0.0 if self.ledger.new_trials else GRACE_SECONDS
             seconds_left = self._orders.deadline + grace - time.monotonic()
@@ -76,7 +78,8 @@ class Shard:
                 return
             if runner.has_room():
                 started = time.monotonic()
-                self._feed(out_of_time=seconds_left < self._reserve() + grace / 2)
+                out_of_time |= seconds_left < self._reserve() + grace / 2
+                self._feed(out_of_time)
                 self.ranking_seconds += time.monotonic() - started
             started, was_working = time.monotonic(), runner.is_working or self._trainer.busy
             results = runner.collect(min(0.1, seconds_left), host_busy=self._trainer.busy)
@@ -133,13 +136,15 @@ class Shard:
 
     def _start_final(self, search: TaskSearch, outcome: Outcome) -> None:
         ranked = self._histories[search.workload.key].ranked()
-        if not ranked:
-            self.ledger.close([outcome])
-            return
+        margin = FINALIST_MARGIN[search.device.target]
         fastest = sorted(ranked, key=lambda measured: measured.seconds)
-        close = [x for x in fastest[:FINALISTS] if x.seconds < FINALIST_MARGIN * fastest[0].seconds]
-        default = [measured for measured in ranked if measured.config == search.default]
-        finalists = list(dict.fromkeys([ranked[0], *close, *default]))
+        close = [x for x in fastest if x.seconds < margin * fastest[0].seconds]
+        default = [measured for measured in close if measured.config == search.default]
+        finalists = list(dict.fromkeys([*ranked[:1], *close[:FINALISTS], *default]))
+        if len(finalists) < (1 if search.workload.key in self._unchecked else 2):
+            self.ledger.close([outcome])
+            self._announce(search, ranked[0].seconds if ranked else None)
+            return
         slowest = max(measured.seconds for measured in finalists)
         job = self._job(search, tuple(x.config for x in finalists), slowest, final=True)
         self._in_final[job] = outcome
@@ -160,13 +165,17 @@ class Shard:
             all_failed = bool(measurements) and all(x.status != "ok" for x in measurements)
             self.ledger.record(job, measurements, None if all_failed else outcome)
             if all_failed:
+                self._unchecked.add(job.workload.key)
                 self._finals.append((search, outcome))
         else:
             self.ledger.record(job, measurements, None)
             search.observe(job.configs[0], measurements[0].seconds)
             self._trainer.tell(job.workload, search.device, job.configs[0], measurements[0].seconds)
-        if self._orders.on_progress and measurements:
-            self._orders.on_progress(self._progress(search, measurements[0].seconds))
+        self._announce(search, measurements[0].seconds if measurements else None)
+
+    def _announce(self, search: TaskSearch, seconds: float | None) -> None:
+        if self._orders.on_progress:
+            self._orders.on_progress(self._progress(search, seconds))
 
     def _cut_short(self) -> None:
         """The budget is a promise: tasks end as they are, with no final round."""
@@ -177,12 +186,16 @@ class Shard:
 
     def _reserve(self) -> float:
         """The seconds that the trials under way and the final rounds will take."""
-        trials = max(1, self.ledger.new_trials)
-        each_trial = (time.monotonic() - self._started) / max(trials, self._runner.pending + 8)
+        trials = max(self.ledger.new_trials, self._runner.pending + 8)
+        each_trial = (time.monotonic() - self._started) / trials
         finals = len(self._scheduler.open) + len(self._finals) + len(self._in_final)
-        needed = FINAL_COST * finals * self._runner.measuring_seconds / trials
-        needed += (self._runner.pending + 4) * each_trial
-        return min(needed, 0.3 * (self._orders.deadline - self._started))
+        for_finals = FINAL_COST * finals * self._runner.typical_measuring_seconds
+        for_pending = (self._runner.pending + 4) * each_trial
+        if self._runner.takes_turns:
+            needed = for_finals + for_pending
+        else:
+            needed = max(for_finals, for_pending) + min(for_finals, for_pending) / 3
+        return min(needed, 0.25 * (self._orders.deadline - self._started))
 
     def _progress(self, search: TaskSearch, seconds: float | None) -> Progress:
         now, still_open = time.monotonic(), self._scheduler.open

@@ -9,7 +9,7 @@ from gputune_flow.search.experience import Experience
 from gputune_flow.workloads import Config, DeviceInfo, Workload
 
 LEAST_NEW_TRIALS = 12
-LEAST_GROWTH = 0.15  # of this run's trials
+LEAST_GROWTH = 0.03  # of what the model has learnt from: each new model ranks every task anew
 REST = 2.0  # times as long as the last training took
 
 Observation = tuple[Workload, DeviceInfo, Config, float | None]
@@ -24,7 +24,6 @@ class Trainer:
         self._experience: Experience | None = None
         self._thread = ThreadPoolExecutor(1, "gputune-train")
         self._waiting: list[Observation] = []
-        self._learnt = 0
         self._rested_at = 0.0
         self._training: Future[CostModel | None] | None = self._thread.submit(self._train, [])
 
@@ -39,10 +38,10 @@ class Trainer:
         """Take up a model that has been trained, and start on the next if one is due."""
         if self._training and self._training.done():
             self.model, self.ready, self._training = self._training.result(), True, None
-        due = len(self._waiting) >= max(LEAST_NEW_TRIALS, LEAST_GROWTH * min(self._learnt, 2000))
+        learnt = min(self.model.rows if self.model else 0, 5000)
+        due = len(self._waiting) >= max(LEAST_NEW_TRIALS, LEAST_GROWTH * learnt)
         if may_start and due and not self._training and time.monotonic() >= self._rested_at:
             observations, self._waiting = self._waiting, []
-            self._learnt += len(observations)
             self._training = self._thread.submit(self._train, observations)
 
     def close(self) -> None:

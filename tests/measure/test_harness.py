@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -72,6 +73,12 @@ def test_a_large_batch_is_checked_to_its_last_element(device):
     check_sabotaged(device, workload, "")
     with pytest.raises(WrongResultError, match=r"1 of 1638400 .*\[31, 31, 39, 39\]"):
         check_sabotaged(device, workload, "OUTPUT[COUNT - 1] += 0.01f;")
+
+
+def test_comparisons_warm_up_in_other_threads(device):
+    with ThreadPoolExecutor(6) as threads:
+        warming = Harness(device).workspace.warm_up(threads)
+    assert [each.exception() for each in warming] == [None] * 6
 
 
 def test_the_gaps_of_a_strided_output_must_stay_untouched(device):

@@ -12,6 +12,9 @@ import pytest
 from benchmarks.kill_and_resume import kill_once, resume_to_the_end
 from gputune_flow.measure.harness import check_config
 from gputune_flow.measure.runner import KNOWN_GOOD
+from gputune_flow.pipeline.extract import extract
+from gputune_flow.pipeline.finish import finish
+from gputune_flow.pipeline.options import ModelOptions, TuningOptions
 from gputune_flow.pipeline.tune import best_configs, unworkable_tasks
 from gputune_flow.targets.device import open_device
 from gputune_flow.workloads import DeviceSpec
@@ -102,3 +105,24 @@ def test_a_full_disk_is_explained_and_the_same_command_resumes():
     assert 0 < len(kept) < 16
     assert tune(trials=8).new_trials > 0
     assert stored_trials()[: len(kept)] == kept
+
+
+@pytest.mark.extended
+def test_the_model_is_correct_whatever_its_candidates_do(monkeypatch, tmp_path):
+    extracted = extract(ModelOptions(model="models/tiny_cnn.onnx", target="cpu", dim=("batch=1",)))
+    hopeless = next(task.workload for task in extracted.tasks if task.workload.kind == "conv")
+    fates = itertools.cycle(["compile_error", None, None, "wrong_result", None, None])
+    fate_of = defaultdict(lambda: next(fates))
+
+    def failure_of(workload, config):
+        if workload == hopeless:
+            return "fault"
+        return workload.kind == "conv" and fate_of[workload.key, config]
+
+    inject(monkeypatch, failure_of)
+    summary = tune(extracted.tasks, trials=2)
+    report = finish(extracted, DeviceSpec("cpu"), TuningOptions(time_budget=1), [summary], tmp_path)
+    assert report.verdict != "incorrect"
+    assert report.bundle
+    assert report.tuning.failures["fault"] == 2
+    assert any("no kernel for conv" in node.reason for node in report.fallback_nodes)

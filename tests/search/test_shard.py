@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import pytest
 
+from gputune_flow.measure import runner
 from gputune_flow.pipeline.tune import ShardSummary, best_configs, ranked_configs, records_basis
 from gputune_flow.records.exchange import export_records, import_records
 from gputune_flow.search import budget, history, ledger, shard
@@ -31,6 +32,13 @@ def test_tasks_are_tuned_once(target):
         assert default_config(task.workload, summary.device) in [x.config for x in ranked]
         assert row.best_seconds <= row.default_seconds
     assert tune(target=target, trials=3).new_trials == 0
+
+
+def test_compiling_and_measuring_may_overlap_as_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(runner, "SHARES_CORES_WITH_COMPILERS", set())
+    summary = tune(trials=4)
+    assert (summary.new_trials, summary.failures) == (8, {})
+    assert [task.ending for task in summary.tasks] == ["trials", "trials"]
 
 
 def test_more_trials_keep_searching_and_retune():
