@@ -152,7 +152,8 @@ def literal(number: float, value_type: ValueType = "float") -> Constant:
 def apply(op: str, *arguments: Argument) -> Node:
     """An operator on broadcast arguments. Plain numbers take the type of the nodes beside them."""
     operands = arguments[1:] if op == "where" else arguments
-    common = next((each.type for each in operands if isinstance(each, Node)), "float")
+    types = [each.type for each in operands if isinstance(each, Node)]
+    common: ValueType = types[0] if types else "float"
     inputs = [each if isinstance(each, Node) else literal(each, common) for each in arguments]
     shapes = {each.shape for each in inputs if each.shape}
     shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)

@@ -41,8 +41,6 @@ def partition(
     nodes: Collection[ir.Node], reasons: Mapping[ir.Node, str], heavy: Collection[ir.Node]
 ) -> list[Stage]:
     """Light nodes on a path from one fallback node to another are not worth a cut."""
-    if not reasons:
-        return [Stage(list(nodes))]
     graph: nx.DiGraph[ir.Node] = nx.DiGraph()
     graph.add_nodes_from(nodes)
     for node in nodes:

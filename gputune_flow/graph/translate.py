@@ -1,6 +1,8 @@
 """Turn an ONNX model into a dataflow graph of nodes and segments."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 
 import onnx_ir as ir
 
@@ -8,7 +10,7 @@ from gputune_flow.graph import tensors
 from gputune_flow.graph.dataflow import Dataflow, attribute, upstream
 from gputune_flow.graph.nodes import Compute, Given, Node, Output, Segment, constant
 from gputune_flow.graph.ops import TRANSLATIONS, Call, UnsupportedError
-from gputune_flow.graph.partition import partition, subgraphs, values_read
+from gputune_flow.graph.partition import Stage, partition, subgraphs, values_read
 from gputune_flow.graph.segment import cut_segment
 from gputune_flow.graph.source.folding import RANDOM_OPS
 from gputune_flow.graph.source.limits import static_shape
@@ -20,24 +22,20 @@ _STANDARD_DOMAINS = ("", "ai.onnx")
 
 def translate(model: ir.Model, refused: Mapping[str, str]) -> Dataflow:
     opset = next((v for name, v in model.opset_imports.items() if name in _STANDARD_DOMAINS), 0)
-    reasons = {node: refused[node.name] for node in model.graph if node.name in refused}
+    if not refused:
+        with suppress(UnsupportedError):
+            return _Builder(model, opset).build([Stage(list(model.graph))])
+    reasons = {node: refused[str(node.name)] for node in model.graph if node.name in refused}
     heavy = set()
     for node in (node for node in model.graph if node not in reasons):
         try:
-            trial = _translate_node(node, opset, _given)
+            alone = _translate_node(node, opset, _given)
         except UnsupportedError as error:
             reasons[node] = str(error)
         else:
-            if any(map(_is_heavy, upstream(trial.values()))):
+            if any(map(_is_heavy, upstream(alone.values()))):
                 heavy.add(node)
-
-    builder = _Builder(model, opset)
-    for stage in partition(list(model.graph), reasons, heavy):
-        for node in stage.lowered:
-            builder.add_node(node)
-        if stage.fallback:
-            builder.add_segment(stage.fallback)
-    return builder.finish()
+    return _Builder(model, opset).build(partition(list(model.graph), reasons, heavy))
 
 
 class _Builder:
@@ -45,10 +43,21 @@ class _Builder:
         self.model, self.opset = model, opset
         self.order: dict[Node, None] = {}
         self.nodes: dict[ir.Value, Node] = {}
-        self.readers: dict[ir.Value, set[ir.Node]] = {}
-        for node in model.graph:
+
+    @cached_property
+    def readers(self) -> dict[ir.Value, list[ir.Node]]:
+        readers: dict[ir.Value, list[ir.Node]] = {}
+        for node in self.model.graph:
             for value in values_read(node):
-                self.readers.setdefault(value, set()).add(node)
+                readers.setdefault(value, []).append(node)
+        return readers
+
+    def build(self, stages: Sequence[Stage]) -> Dataflow:
+        for stage in stages:
+            for node in stage.lowered:
+                self.add_node(node)
+            self.add_segment(stage.fallback)
+        return self.finish()
 
     def node_for(self, value: ir.Value) -> Node:
         if value.const_value is not None:
@@ -72,7 +81,7 @@ class _Builder:
             if value.is_graph_output()
             or any(reader not in reasons for reader in self.readers.get(value, ()))
         ] + list(extra)
-        if not outputs:  # its readers needed only shapes or types
+        if not outputs:
             return
         step, inputs = cut_segment(self.model, reasons, outputs)
         sources = tuple(self.node_for(value) for value in inputs if _fits_a_buffer(value))
@@ -102,7 +111,7 @@ def _translate_node(
             "it draws random numbers" if is_random else "no kernel implements this operator"
         )
     needed = [value for value in node.outputs if value.uses() or value.is_graph_output()]
-    for value in (node.outputs[0], *needed):
+    for value in dict.fromkeys((node.outputs[0], *needed)):
         if reason := tensors.obstacle(value):
             raise UnsupportedError(reason)
     translated = translation(Call(node, opset, node_for))

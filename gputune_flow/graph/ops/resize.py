@@ -1,5 +1,7 @@
 """Nearest and linear resizing, as lookups at positions that are worked out here."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from gputune_flow.graph.nodes import Node, along, constant
@@ -7,7 +9,7 @@ from gputune_flow.graph.ops.call import Call, UnsupportedError, translates
 from gputune_flow.graph.ops.lookup import take
 from gputune_flow.graph.source.limits import static_shape
 
-_ROUNDINGS = {
+_ROUNDINGS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "round_prefer_floor": lambda position: np.ceil(position - 0.5),
     "round_prefer_ceil": lambda position: np.floor(position + 0.5),
     "floor": np.floor,

@@ -63,7 +63,9 @@ def _divisions_by_root(node: Node) -> Iterator[tuple[Node, Node, Node | None]]:
         for (spread,) in arguments(_unstretched(divisor), "sqrt"):
             yield x, spread, None
     for x, factor in arguments(node, "mul"):
-        for scale, gain in ((factor, None), *arguments(_unstretched(factor), "mul")):
+        readings: list[tuple[Node, Node | None]] = [(factor, None)]
+        readings += ((scale, gain) for scale, gain in arguments(_unstretched(factor), "mul"))
+        for scale, gain in readings:
             for one, divisor in arguments(_unstretched(scale), "div"):
                 for (spread,) in arguments(divisor, "sqrt") if number(one) == 1 else ():
                     yield x, spread, gain

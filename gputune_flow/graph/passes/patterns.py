@@ -7,14 +7,14 @@ import numpy as np
 from gputune_flow.graph import views
 from gputune_flow.graph.dataflow import Dataflow
 from gputune_flow.graph.nodes import Compute, Constant, Map, Node, View
-from gputune_flow.graph.views import Chain
+from gputune_flow.graph.views import Chain, Move
 
 _MOST_VIEWS = 16  # keeps every pass linear
 
 
 def behind_views(node: Node) -> tuple[Node, Chain]:
     """The node that this one is a view of, and the way from there."""
-    moves = []
+    moves: list[Move] = []
     while isinstance(node, View) and len(moves) < _MOST_VIEWS:
         moves.append(node.move)
         (node,) = node.inputs
