@@ -1,7 +1,8 @@
 """Time a bundle beside ONNX Runtime, for one set of input shapes."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import psutil
 
 from gputune_flow.benchmark.baseline import Screening
 from gputune_flow.benchmark.case import Case
+from gputune_flow.benchmark.footprint import with_footprint
 from gputune_flow.benchmark.peer import Peer, Setup
 from gputune_flow.benchmark.profile import heavy_hitters
 from gputune_flow.benchmark.results import PeerTiming, SetupResult, ShapeResult
@@ -22,6 +24,8 @@ from gputune_flow.benchmark.timing import (
     speedup,
     summarise,
 )
+from gputune_flow.errors import DeviceError, GputuneError
+from gputune_flow.runtime.engine import Engine
 from gputune_flow.runtime.ort_sessions import SessionError
 from gputune_flow.targets.device import open_device
 from gputune_flow.workloads import DeviceSpec
@@ -36,21 +40,36 @@ class Peers:
         self.results = list(screening.results)
         self._screening = screening
         self._open: dict[Setup, Peer] = {}
-        others = filter(None, (screening.default, screening.tensorrt))
-        for setup in dict.fromkeys([*screening.finalists, *others]):
-            try:
-                if self._open and spec.target == "cpu":
-                    _require_memory(screening.weight_bytes)
-                self._open[setup] = Peer(setup, spec, open_device(spec), case.truth.samples[0])
-            except SessionError as error:  # most likely, no room beside the others
+        self.footprints: dict[Setup, int | None] = {}
+        default = screening.default
+        # On a GPU the default goes first, and so pays for loading cuDNN and cuBLAS.
+        first = default if spec.target == "cuda" else None
+        setups = filter(None, (first, *screening.finalists, default, screening.tensorrt))
+        for setup in dict.fromkeys(setups):
+            failure = self._try_to_open(setup, case, spec)
+            if failure and first and setup in screening.finalists and self._open.pop(first, None):
+                failure = self._try_to_open(setup, case, spec)
+            if failure:
                 self.results.append(
                     SetupResult(
                         setup=setup.describe(),
                         precision=setup.precision,
                         status="failed",
-                        reason=str(error),
+                        reason=failure,
                     )
                 )
+
+    def _try_to_open(self, setup: Setup, case: Case, spec: DeviceSpec) -> str | None:
+        """Why it failed: most likely, there was no room beside the others."""
+        needed = _SESSION_MEMORY * self._screening.weight_bytes
+        if self._open and spec.target == "cpu" and psutil.virtual_memory().available < needed:
+            return "There is too little memory to time it beside the others."
+        try:
+            start = partial(Peer, setup, spec, open_device(spec), case.truth.samples[0])
+            self._open[setup], self.footprints[setup] = with_footprint(spec, start)
+        except (DeviceError, SessionError) as error:
+            return str(error)
+        return None
 
     def contenders(self) -> dict[Setup, Contender]:
         finalists = self._screening.finalists
@@ -98,10 +117,16 @@ def untimed_result(case: Case, tuned: Subject, screening: Screening) -> ShapeRes
 
 
 def race(
-    result: ShapeResult, case: Case, tuned: Subject, untuned: Subject | None, screening: Screening
+    result: ShapeResult,
+    case: Case,
+    tuned: Subject,
+    untuned: Subject | None,
+    screening: Screening,
+    load_again: Callable[[], Engine],
 ) -> tuple[ShapeResult, Setup | None]:
     """`result` with its timings, and the set-up that turned out to be the baseline."""
     spec = tuned.engine.spec
+    footprint = _own_footprint(case, spec, load_again)
     profile = heavy_hitters(case, tuned, untuned)
     ours = {
         "tuned": Contender(tuned.public_run(case)),
@@ -126,14 +151,20 @@ def race(
         "setups": peers.results,
         "profile": profile,
         "cpu_wait": cpu_wait,
+        "tuned_memory_bytes": footprint,
+        "baseline_memory_bytes": peers.footprints[baseline] if baseline else None,
     }
     return result.model_copy(update=found), baseline
 
 
-def _require_memory(weight_bytes: int) -> None:
-    """The host kills a process that takes too much, where a GPU only refuses."""
-    if psutil.virtual_memory().available < _SESSION_MEMORY * weight_bytes:
-        raise SessionError("There is too little memory to time it beside the others.")
+def _own_footprint(case: Case, spec: DeviceSpec, load: Callable[[], Engine]) -> int | None:
+    """Of a second copy, which like the baseline finds the libraries already loaded."""
+    if spec.target != "cuda":
+        return None
+    try:
+        return with_footprint(spec, lambda: Subject(load()).primed_plan(case))[1]
+    except GputuneError:  # no room for two
+        return None
 
 
 def _bytes_in(values: Iterable[Any]) -> int:

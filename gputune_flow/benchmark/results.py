@@ -140,6 +140,8 @@ class ShapeResult(Result):
     tensorrt: PeerTiming | None = None
     setups: list[SetupResult] = []
     cpu_wait: Number | None = None  # the share of the timing in which it waited for a core
+    tuned_memory_bytes: int | None = None  # by how much the GPU's free memory fell
+    baseline_memory_bytes: int | None = None
     launches: int = 0
     segments: int = 0
     input_bytes: int = 0

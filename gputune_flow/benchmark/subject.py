@@ -1,14 +1,19 @@
 """A loaded bundle under test."""
 
 import time
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
+
+import numpy as np
 
 from gputune_flow.benchmark.accuracy import Limits, Values, judge
 from gputune_flow.benchmark.case import Case
 from gputune_flow.benchmark.results import Accuracy, Resources, Startup
 from gputune_flow.benchmark.timing import Inference
 from gputune_flow.runtime.bound_plan import BoundPlan
+from gputune_flow.runtime.direct_runs import SIGHTINGS_TO_RECORD
 from gputune_flow.runtime.engine import Engine
 from gputune_flow.runtime.model import Model
 
@@ -28,7 +33,12 @@ class Subject:
 
     def check(self, case: Case, limits: Limits) -> Accuracy:
         results = (self._infer(sample.inputs) for sample in case.truth.samples)
-        return judge(case.truth, results, limits)
+        accuracy = judge(case.truth, results, limits)
+        if accuracy.correct and self.engine.spec.target == "cuda" and case.stays_on_device:
+            first = replace(case.truth, samples=case.truth.samples[:1])
+            on_device = judge(first, [self._infer_on_device(case)], limits)
+            return accuracy if on_device.correct else on_device
+        return accuracy
 
     def public_run(self, case: Case) -> Inference:
         """`run`, with inputs and outputs on the device wherever they can be."""
@@ -87,5 +97,24 @@ class Subject:
         outputs = self._model.run(None, inputs)
         if self._first_inference_seconds is None:
             self._first_inference_seconds = time.perf_counter() - started
+        return self._by_name(outputs)
+
+    def _infer_on_device(self, case: Case) -> dict[str, Any]:
+        """The way that is timed: GPU arrays that come again get a graph of their own."""
+        run: Any = self.public_run(case)
+        with self.engine.device.current():
+            for _ in range(SIGHTINGS_TO_RECORD + 1):
+                outputs = [_take_to_host(array) for array in run()]
+        return self._by_name(outputs)
+
+    def _by_name(self, outputs: Sequence[Any]) -> dict[str, Any]:
         names = (output.name for output in self._model.get_outputs())
         return dict(zip(names, outputs, strict=True))
+
+
+def _take_to_host(array: Any) -> np.ndarray:
+    """Also wipes the array: the next run gets its memory, and must not inherit a right answer."""
+    copy: np.ndarray = array.get()
+    if copy.size:
+        array.set(np.zeros_like(copy))
+    return copy

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from gputune_flow.benchmark.baseline import BaselineSearch, Screened, Screening
@@ -22,14 +23,12 @@ from gputune_flow.pipeline.extract import Extracted
 from gputune_flow.pipeline.options import ModelOptions
 from gputune_flow.pipeline.reporting import make_report
 from gputune_flow.pipeline.untuned import UntunedBuild
-from gputune_flow.pipeline.verify import stored_cases, verify
+from gputune_flow.pipeline.verify import stored_cases
 from gputune_flow.report import Report
 from gputune_flow.runtime.engine import load_engine
 from gputune_flow.runtime.manifest import Manifest
 from gputune_flow.runtime.ort_sessions import import_onnxruntime
 from gputune_flow.workloads import DeviceSpec
-
-__all__ = ["bench", "time_beside", "verify"]
 
 
 def time_beside(candidate: Path, current: Path, spec: DeviceSpec) -> dict[str, Ratio]:
@@ -96,12 +95,10 @@ def _bench_shape(
     shape = untimed_result(case, tuned, screening)
     if shape.verdict == "incorrect":
         return shape
-    shape, baseline = race(shape, case, tuned, untuned, screening)
     spec = tuned.engine.spec
-    throughput = [
-        measure_throughput(case, load_engine(bundle, spec.index, count, spec.share), baseline)
-        for count in streams
-    ]
+    load = partial(load_engine, bundle, spec.index, gpu_share=spec.share)
+    shape, baseline = race(shape, case, tuned, untuned, screening, load)
+    throughput = [measure_throughput(case, load(count), baseline) for count in streams]
     return shape.model_copy(update={"throughput": throughput})
 
 

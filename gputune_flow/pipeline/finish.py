@@ -58,7 +58,8 @@ def finish(
 
         announce("verifying")
         screened = screened_cases()
-        tuned = Subject(Engine(bundle, spec))
+        load = partial(Engine, bundle, spec)
+        tuned = Subject(load())
         shapes = [untimed_result(case, tuned, screening) for case, screening in screened]
         correct = all(shape.verdict != "incorrect" for shape in shapes)
 
@@ -66,7 +67,7 @@ def finish(
             announce("benchmarking")
             untuned = untuned_build.load(screened)
             shapes = [
-                race(shape, case, tuned, untuned, screening)[0]
+                race(shape, case, tuned, untuned, screening, load)[0]
                 for shape, (case, screening) in zip(shapes, screened, strict=True)
             ]
 

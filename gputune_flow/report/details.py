@@ -74,6 +74,8 @@ def resources(report: Report) -> Iterator[Section]:
         )
     for shape in report.shapes:
         segments = f" and {counted(shape.segments, 'ONNX Runtime segment')}" * bool(shape.segments)
+        if shape.tuned_memory_bytes is not None:
+            facts[title_for("GPU memory taken", shape, report)] = _footprints(shape)
         facts[title_for("Launches", shape, report)] = f"{shape.launches:,}{segments}"
         facts[title_for("Transfers", shape, report)] = _transfers(shape)
     yield Section("Start-up, memory and transfers", [Facts(facts)])
@@ -149,6 +151,11 @@ def _best_streams(best: Throughput, results: list[Throughput]) -> str:
         rate, streams = max(theirs)
         words += f" The baseline's best is {number(rate)}, with {counted(streams, 'stream')}."
     return words
+
+
+def _footprints(shape: ShapeResult) -> str:
+    sides = {"tuned": shape.tuned_memory_bytes, "baseline": shape.baseline_memory_bytes}
+    return ", ".join(f"{side} {size(taken)}" for side, taken in sides.items() if taken is not None)
 
 
 def _transfers(shape: ShapeResult) -> str:
