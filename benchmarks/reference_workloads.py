@@ -120,8 +120,8 @@ def row_of(extracted: Extracted, report: Report, ceilings: dict[str, float]) -> 
         "error": max(output.error for output in shape.accuracy.outputs),
         "fallback_nodes": len(report.fallback_nodes),
         "tuning_seconds": report.tuning.seconds,
-        "tuned_mebibytes": (shape.tuned_device_bytes or 0) / MEBIBYTE,
-        "ort_mebibytes": (shape.baseline_device_bytes or 0) / MEBIBYTE,
+        "tuned_mebibytes": (shape.tuned_memory_bytes or 0) / MEBIBYTE,
+        "ort_mebibytes": (shape.baseline_memory_bytes or 0) / MEBIBYTE,
         "ceilings": ceilings,
     }
 
