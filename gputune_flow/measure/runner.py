@@ -38,6 +38,7 @@ class Runner:
         self.measuring_seconds = 0.0
         self._latest_measuring_seconds: deque[float] = deque([0.0], maxlen=64)
         self._workers = max(1, compile_workers)
+        self.batch_size = 3 * self._workers  # where they take turns
         self._process = DeviceProcess(spec)
         self._device_thread = ThreadPoolExecutor(1, "gputune-device")
         self._started = self._device_thread.submit(self._process.start)
@@ -81,7 +82,7 @@ class Runner:
 
     def has_room(self) -> bool:
         if self.takes_turns:
-            return self._batch_open and self.pending < 3 * self._workers
+            return self._batch_open and self.pending < self.batch_size
         compiling = sum(not future.done() for future in self._compiles())
         return compiling < self._workers * 5 // 4 + 1 and self.pending < 4 * self._workers + 4
 

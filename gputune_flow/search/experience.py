@@ -65,7 +65,7 @@ class Timings:
                 if len(seconds) < 2 or seconds.min() == math.inf:
                     return None
                 features = space.features(np.arange(space.size))
-            except (ArithmeticError, LookupError, ValueError):
+            except (ArithmeticError, AssertionError, LookupError, TypeError, ValueError):
                 return None  # old or imported records, which today's template cannot describe
             # With few trials the best is not known, and every share looks too good.
             trust = min(1.0, len(seconds) / 8)

@@ -190,10 +190,10 @@ class Shard:
         each_trial = (time.monotonic() - self._started) / trials
         finals = len(self._scheduler.open) + len(self._finals) + len(self._in_final)
         for_finals = FINAL_COST * finals * self._runner.typical_measuring_seconds
-        for_pending = (self._runner.pending + 4) * each_trial
         if self._runner.takes_turns:
-            needed = for_finals + for_pending
-        else:
+            needed = for_finals + (self._runner.batch_size + 2) * each_trial
+        else:  # they mostly overlap
+            for_pending = (self._runner.pending + 4) * each_trial
             needed = max(for_finals, for_pending) + min(for_finals, for_pending) / 3
         return min(needed, 0.25 * (self._orders.deadline - self._started))
 

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+from gputune_flow.measure import runner
+from gputune_flow.targets.catalog import make_kernel
 from gputune_flow.workloads import Launch
 
 # Each runs after the real kernel. OUTPUT is its float32 output, of COUNT elements.
@@ -55,10 +57,19 @@ def failing(kernel, workload, target, failure):
     return followed_by(kernel, workload, target, statements)
 
 
+def inject_statements(monkeypatch, statements):
+    """While tuning, every CPU candidate ends with these statements."""
+
+    def make_longer_kernel(workload, device, config):
+        kernel = make_kernel(workload, device, config)
+        is_known_good = workload == runner.KNOWN_GOOD
+        return kernel if is_known_good else followed_by(kernel, workload, "cpu", statements)
+
+    monkeypatch.setattr(runner, "make_kernel", make_longer_kernel)
+
+
 def inject(monkeypatch, failure_of):
     """While tuning, `failure_of(workload, config)` names a candidate's failure, or gives None."""
-    from gputune_flow.measure import runner
-    from gputune_flow.targets.catalog import make_kernel
 
     def make_faulty_kernel(workload, device, config):
         kernel = make_kernel(workload, device, config)

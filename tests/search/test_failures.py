@@ -10,6 +10,7 @@ from collections import defaultdict
 import pytest
 
 from benchmarks.kill_and_resume import kill_once, resume_to_the_end
+from gputune_flow.measure import runner
 from gputune_flow.measure.harness import check_config
 from gputune_flow.measure.runner import KNOWN_GOOD
 from gputune_flow.pipeline.extract import extract
@@ -18,7 +19,7 @@ from gputune_flow.pipeline.options import ModelOptions, TuningOptions
 from gputune_flow.pipeline.tune import best_configs, unworkable_tasks
 from gputune_flow.targets.device import open_device
 from gputune_flow.workloads import DeviceSpec
-from tests.measure.faults import FAILURES, followed_by, inject
+from tests.measure.faults import FAILURES, inject, inject_statements
 from tests.search.tuning import TASKS, stored_trials, tune
 
 pytestmark = pytest.mark.usefixtures("empty_store")
@@ -59,16 +60,9 @@ def test_a_task_with_no_working_candidate_is_named(monkeypatch):
 
 def test_a_device_that_starts_failing_is_blamed_and_no_config(monkeypatch, tmp_path):
     """Every kernel crashes once a file exists, but for the tiny known-good one."""
-    from gputune_flow.measure import runner
-
-    marker, make_kernel = tmp_path / "broken", runner.make_kernel
+    marker = tmp_path / "broken"
     crash = f'int access(const char *, int); if (!access("{marker}", 0)) __builtin_trap();'
-
-    def fragile_kernel(workload, device, config):
-        kernel = make_kernel(workload, device, config)
-        return kernel if workload == KNOWN_GOOD else followed_by(kernel, workload, "cpu", crash)
-
-    monkeypatch.setattr(runner, "make_kernel", fragile_kernel)
+    inject_statements(monkeypatch, crash)
     monkeypatch.setattr(runner, "FAILURES_IN_A_ROW", 3)
     summary = tune(trials=8, on_progress=lambda _: marker.touch())
     assert "known-good kernel fails" in summary.diagnosis
@@ -84,6 +78,27 @@ def test_a_machine_on_which_nothing_works_stops_at_once(monkeypatch, failure):
     assert stored_trials() == []
 
 
+def test_timings_that_disagree_are_marked(monkeypatch):
+    uneven = "static int runs; nanosleep(&(struct timespec){0, 3000000 << runs++ % 5}, 0);"
+    inject_statements(monkeypatch, uneven)
+    assert tune(TASKS[:1], trials=1).disturbed_trials == 1
+    assert stored_trials()[0].disturbed
+
+
+@pytest.mark.extended
+def test_the_time_limit_grows_with_the_default_configs_time(monkeypatch):
+    """A run of 2.5 s is no hang where the default config takes 20 ms."""
+    pause = "nanosleep(&(struct timespec){%s}, 0);"
+    inject_statements(monkeypatch, pause % "0, 20000000")
+    tune(TASKS[:1], trials=1)
+    inject_statements(monkeypatch, "static int runs; if (!runs++) " + pause % "2, 500000000")
+    assert [task.new_trials for task in tune(trials=2).tasks] == [1, 2]
+    statuses = [x.status for x in stored_trials() if x.workload == TASKS[0].workload.key]
+    assert statuses == ["ok", "ok"]
+    assert "timeout" in [trial.status for trial in stored_trials()]
+
+
+@pytest.mark.extended
 def test_kills_lose_no_trial_and_leave_no_process(tmp_path):
     moments, command = random.Random(0), [*PROGRAM, "5"]
     for _ in range(3):
@@ -91,6 +106,7 @@ def test_kills_lose_no_trial_and_leave_no_process(tmp_path):
     assert resume_to_the_end(command, tmp_path) >= 10
 
 
+@pytest.mark.extended
 def test_a_full_disk_is_explained_and_the_same_command_resumes():
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))
