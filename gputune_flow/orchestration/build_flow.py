@@ -43,5 +43,6 @@ def build_model(order: BuildOrder) -> Outcome:
             outcome = released_outcome(order.name, release(report, order.spec, order.release))
         else:
             outcome = local_outcome(order.name, report, out)
+    outcome = outcome.model_copy(update={"device": order.slot.kind})
     answer(outcome)
     return outcome

@@ -1,5 +1,6 @@
 """Run a subflow on a worker: submit it, watch it, take its answer, or cancel it."""
 
+import re
 import threading
 import time
 from contextlib import suppress
@@ -27,7 +28,7 @@ from gputune_flow.orchestration.slots import Slot
 Answer = TypeVar("Answer", bound=BaseModel)
 _POLL_SECONDS = 1.0
 _WORKER_CHECK_SECONDS = 5
-_PREFECT_PREAMBLE = "Flow run encountered an exception: "
+_PREAMBLE = re.compile(r"^Flow run encountered an exception: (GputuneError: |BadInputError: )?")
 _submitting = threading.Lock()  # Prefect numbers a flow's subflows without a lock of its own
 
 
@@ -55,7 +56,7 @@ def run_on_worker(flow: str, order: Order, name: str, kind: type[Answer]) -> Ans
             raise
         state = cast(State[Any], run.state)
         if not state.is_completed():
-            message = (state.message or f"the run was {state.name}").removeprefix(_PREFECT_PREAMBLE)
+            message = _PREAMBLE.sub("", state.message or f"the run was {state.name}")
             raise (RunLostError if state.is_crashed() and run.start_time else GputuneError)(message)
         answers = ArtifactFilter.model_validate(
             {"flow_run_id": {"any_": [run.id]}, "type": {"any_": ["result"]}}

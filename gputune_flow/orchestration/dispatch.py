@@ -1,5 +1,6 @@
 """The two ways to run a subflow: in this process, or on a worker of the fleet."""
 
+import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from gputune_flow.search.summary import ShardSummary
 from gputune_flow.workloads import TargetName
 
 WORKER_WAIT_SECONDS = 15
+_benchmarking = threading.Lock()  # two in one process would time each other's Python
 
 
 class Dispatch(Protocol):
@@ -41,7 +43,8 @@ class LocalDispatch:
         return tune_one_shard.with_options(flow_run_name=lambda: title)(order)
 
     def build(self, order: BuildOrder, title: str) -> Outcome:
-        return build_model.with_options(flow_run_name=lambda: title)(order)
+        with _benchmarking:
+            return build_model.with_options(flow_run_name=lambda: title)(order)
 
 
 @dataclass(frozen=True)

@@ -188,7 +188,7 @@ def _run(job: _Job, dispatch: Dispatch) -> None:
             out = str(Path(job.out, folder_name(kind[0]))) if apart else job.out
             _conclude(crew.build(model=model, out=out, release=job.release))
 
-        side_by_side([partial(_noting_failure, job.name, k[0], partial(work, k)) for k in kinds])
+        side_by_side([partial(_noting_failure, job.name, x[0], partial(work, x)) for x in kinds])
         show(1, "done")
 
 

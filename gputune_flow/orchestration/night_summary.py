@@ -5,33 +5,43 @@ from collections.abc import Sequence
 
 from gputune_flow.orchestration.orders import Outcome
 from gputune_flow.report.figures import MISSING, number, times
-from gputune_flow.report.markdown import table
+from gputune_flow.report.markdown import escape, table
 
 SUMMARY_KEY = "nightly-summary"
-_LONGEST_REASON = 600
+_HEADERS = ("Model", "Speed\N{NON-BREAKING HYPHEN}up", "ms", "Change", "Result")
+_LONGEST_REASON = 1000
+
+
+def tally(outcomes: Sequence[Outcome]) -> str:
+    counts = Counter[str](outcome.status for outcome in outcomes)
+    counts["regressed"] = sum(outcome.regressed for outcome in outcomes)
+    return ", ".join(f"{count} {status}" for status, count in counts.items() if count)
 
 
 def summarise(outcomes: Sequence[Outcome], seconds: float) -> str:
-    counts = Counter(outcome.status for outcome in outcomes)
-    tally = [f"{count} {status}" for status, count in counts.most_common()]
-    if regressed := sum(outcome.regressed for outcome in outcomes):
-        tally.append(f"{regressed} regressed")
-    rows = table(["Model", "Speed-up", "ms", "Change", "Result"], list(map(_row, outcomes)), 3)
-    footer = (
+    """The UI's column is narrow, so devices head tables of their own, and errors come below."""
+    parts = [f"## {tally(outcomes)}"]
+    for device in dict.fromkeys(outcome.device for outcome in outcomes):
+        rows = [_row(outcome) for outcome in outcomes if outcome.device == device]
+        parts += [f"### {escape(device or 'Not run')}", table(_HEADERS, rows, numbers=3)]
+    if failed := [outcome for outcome in outcomes if outcome.status == "failed"]:
+        parts.append("### Failures")
+        for outcome in failed:
+            reason = " ".join(outcome.reason.split())[:_LONGEST_REASON]
+            parts.append(f"**{escape(outcome.name)}**: {escape(reason)}")
+    parts.append(
         f"The night took {seconds / 60:.1f} minutes. Speed-up is over the best ONNX Runtime "
         "set-up. Change is in latency, since the model's last run."
     )
-    return "\n\n".join([f"## {', '.join(tally)}", rows, footer]) + "\n"
+    return "\n\n".join(parts) + "\n"
 
 
 def _row(outcome: Outcome) -> list[str]:
-    setting = ", ".join(filter(None, [outcome.precision, outcome.device]))
-    change = "" if outcome.change is None else f"{outcome.change:+.1%}"
     result = f"{outcome.status}, regressed" if outcome.regressed else outcome.status
     return [
-        f"{outcome.name} ({setting})" if setting else outcome.name,
+        f"{outcome.name} {outcome.precision}",
         times(outcome.speedup),
         number(outcome.tuned_ms),
-        change or MISSING,
-        f"{result.capitalize()}: {outcome.reason[:_LONGEST_REASON]}",
+        MISSING if outcome.change is None else f"{outcome.change:+.1%}",
+        f"{result.capitalize()}: {'see below' if outcome.status == 'failed' else outcome.reason}",
     ]

@@ -14,7 +14,7 @@ from gputune_flow.orchestration.child_runs import cancel_children
 from gputune_flow.orchestration.dispatch import FleetDispatch
 from gputune_flow.orchestration.model_flow import tune_model
 from gputune_flow.orchestration.names import RUN_TAG
-from gputune_flow.orchestration.night_summary import SUMMARY_KEY, summarise
+from gputune_flow.orchestration.night_summary import SUMMARY_KEY, summarise, tally
 from gputune_flow.orchestration.orders import Outcome
 from gputune_flow.orchestration.progress import as_task, progress_bar
 from gputune_flow.orchestration.publishing import publish
@@ -49,7 +49,7 @@ def nightly(file: str = DEFAULT_FILE, only: tuple[str, ...] = ()) -> None:
     outcomes = _tune_all(night, started + parse_duration(night.settings.deadline))
     _sum_up(outcomes, started)
     if bad := [each for each in outcomes if each.status in ("failed", "incorrect")]:
-        raise GputuneError("\n".join(f"{outcome.name}: {outcome.reason}" for outcome in bad))
+        raise GputuneError(f"{tally(bad)}: {', '.join(x.name for x in bad)}. See the summary.")
 
 
 def _chosen(night: Night, only: tuple[str, ...]) -> Night:
@@ -116,4 +116,5 @@ def _failure(name: str, reason: str) -> Outcome:
 
 def _sum_up(outcomes: list[Outcome], started: float) -> None:
     summary = summarise(outcomes, time.monotonic() - started)
-    as_task("publish the summary", lambda: create_markdown_artifact(summary, SUMMARY_KEY))
+    description = tally(outcomes)
+    as_task("sum up", lambda: create_markdown_artifact(summary, SUMMARY_KEY, description))

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from gputune_flow.orchestration.orders import Outcome
 from gputune_flow.pipeline.promotion import WRONG_OUTPUTS, Release
 from gputune_flow.report import Report, to_markdown
 from gputune_flow.report.comparison import RUN_TO_RUN_NOISE
+from gputune_flow.report.document import printable
 from gputune_flow.report.markdown import escape
 
 
@@ -38,7 +40,8 @@ def released_outcome(name: str, release: Release) -> Outcome:
         "### Release",
         f"**{status.capitalize()}**: {escape(decision.reason)}.",
         f"Servers load {escape(release.series.latest_bundle)}" if decision.promoted else "",
-        f"To make this run the latest: gputune promote {escape(outcome.location)}",
+        "To make this run the latest, now or later:",
+        f"    gputune promote {printable(shlex.quote(outcome.location))}",
     ]
     return outcome.model_copy(
         update={
@@ -57,7 +60,6 @@ def _outcome(name: str, report: Report, earlier: Sequence[Report], location: str
         name=name,
         status="incorrect" if incorrect else "built",
         reason=WRONG_OUTPUTS if incorrect else "",
-        device=report.device.name,
         precision=report.precision,
         speedup=report.speedup,
         tuned_ms=report.tuned.median_ms if report.tuned else None,

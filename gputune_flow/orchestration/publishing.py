@@ -6,11 +6,13 @@ from prefect.events import emit_event
 
 from gputune_flow.orchestration.orders import Outcome
 from gputune_flow.pipeline.releases import folder_name
+from gputune_flow.report.figures import times
 
 
 def publish(outcome: Outcome) -> None:
     if outcome.markdown:
-        create_markdown_artifact(outcome.markdown, outcome.key)
+        speed = f"{times(outcome.speedup)} ONNX Runtime's speed, " if outcome.speedup else ""
+        create_markdown_artifact(outcome.markdown, outcome.key, f"{speed}{outcome.status}")
     get_run_logger().info(
         "%s: %s", outcome.name, ": ".join(filter(None, [outcome.status, outcome.reason]))
     )

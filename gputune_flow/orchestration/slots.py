@@ -36,7 +36,7 @@ def local_slots(target: TargetName, indices: Sequence[int] = ()) -> list[Slot]:
         slot = Slot(
             name="cpu",
             target="cpu",
-            kind=f"{cpu.name}, {cpu.units} threads",
+            kind=f"{cpu.name} ({cpu.units} threads)",
             architecture=cpu.architecture,
             compile_workers=processor.usable_threads(),
         )

@@ -267,7 +267,8 @@ def test_failures_are_each_models_own(fleet, tmp_path):
         stranger.process.kill()
         wait_for(lambda: not stranger.family(), "its worker to follow it", 60)
     (summary,) = fleet.api.artifacts(run)
-    rows = {row.split()[1]: row.replace("\\", "") for row in summary.data.split("\n") if "|" in row}
+    lines = re.findall(r"^((?:\| |\*\*)(\w+).*)", summary.data.replace("\\", ""), re.MULTILINE)
+    rows = {name: line for line, name in lines}  # for a failure, the reason below the table
     assert "entry 1 (typo): precision" in rows["typo"]
     assert "missing.onnx does not exist" in rows["gone"]
     assert "(pool tags h100)" in rows["homeless"]
@@ -288,7 +289,8 @@ def test_the_deadline_ends_the_night(fleet, tmp_path):
         "deadline: 4s\nmodels_at_once: 1\nmodels: [net.onnx, {model: net.onnx, name: late}]"
     )
     run = fleet.api.ended(fleet.api.trigger("nightly/nightly", file=str(tmp_path / "nightly.yaml")))
-    assert "late: The night's deadline passed before its turn" in run.state.message
+    assert run.state.is_failed()
+    assert "**late**: The night's deadline passed before" in fleet.api.artifacts(run)[0].data
     for shard in fleet.api.descendants(run, "tune-shard"):
         assert shard.parameters["order"]["tuning"]["time_budget"] <= 1
         fleet.api.ended(shard)

@@ -4,7 +4,12 @@ import sqlite3
 from contextlib import closing
 
 import pytest
+from filelock import FileLock
 
+from gputune_flow.orchestration import dispatch
+from gputune_flow.orchestration.local import run_tune
+from gputune_flow.pipeline.extract import extract
+from gputune_flow.pipeline.options import ModelOptions, TuningOptions
 from gputune_flow.records.store import Store
 from gputune_flow.report import read_report
 from tests.orchestration.harness import Command, save_model
@@ -67,3 +72,34 @@ def test_a_stopped_run_leaves_no_process(tune, tmp_path, how):
             command.process.kill()
             assert command.finish() == -9
     assert not (tmp_path / "out/model.gputune").exists()
+
+
+@pytest.mark.extended
+def test_each_kind_of_device_has_its_own_shards_and_report(empty_home, tmp_path, monkeypatch):
+    """The processor stands in for three GPUs, one of which another run holds at first."""
+    (cpu,) = dispatch.local_slots("cpu")
+    kinds = {"a": "Big GPU", "b": "Big GPU", "c": "Small GPU"}
+    slots = [cpu.model_copy(update={"name": x, "uuid": x, "kind": kinds[x]}) for x in kinds]
+    monkeypatch.setattr(dispatch, "local_slots", lambda *_: slots)
+    other_run = FileLock(empty_home / "locks/b.lock", thread_local=False)
+    other_run.acquire()
+    stages = []
+
+    def on_stage(stage):
+        stages.append(stage)
+        if stage.startswith("waiting"):
+            other_run.release()
+
+    extracted = extract(ModelOptions(model=str(save_model(tmp_path / "net.onnx")), target="cpu"))
+    reports = run_tune(extracted, TuningOptions(trials=1), (), 100, tmp_path, None, on_stage)
+    assert "waiting for another run to leave b" in stages
+    shares = {
+        folder.name: {each.device: each.tasks for each in report.tuning.devices}
+        for folder, report in reports.items()
+    }
+    assert {name: set(each) for name, each in shares.items()} == {
+        "big-gpu": {"a", "b"},
+        "small-gpu": {"c"},
+    }
+    assert {sum(each.values()) for each in shares.values()} == {len(extracted.tasks)}
+    assert all((folder / "model.gputune").exists() for folder in reports)
