@@ -200,6 +200,13 @@ def cut(node: Node, axis: int, start: int, count: int, step: int = 1) -> Node:
     return viewed(node, [views.Slice(node.shape, shape, axis, start, step)])
 
 
+def concatenate(parts: Sequence[Node], axis: int) -> Node:
+    if len(parts) == 1:
+        return parts[0]
+    shape = resized(parts[0].shape, axis, sum(part.shape[axis] for part in parts))
+    return Concat(shape, parts[0].type, tuple(parts), axis)
+
+
 def along(vector: Node, axis: int, rank: int) -> Node:
     """A vector, shaped to broadcast along one axis of a tensor."""
     return reshape(vector, resized((1,) * rank, axis, vector.size))

@@ -1,13 +1,15 @@
 """Order the ONNX nodes so that those left to ONNX Runtime make as few segments as possible."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Container, Iterable, Mapping
 from dataclasses import dataclass, field
 
 import networkx as nx
 import onnx_ir as ir
 
 _SANDWICHED = "it lies between nodes that run in ONNX Runtime"
+_FEEDS_QUANTISER = "it feeds a quantised operator, which would magnify any rounding difference"
+_QUANTISERS = ("QuantizeLinear", "DynamicQuantizeLinear", "DynamicQuantizeMatMul")
 
 
 @dataclass
@@ -47,14 +49,13 @@ def partition(
         producers = (value.producer() for value in values_read(node))
         graph.add_edges_from((source, node) for source in producers if source is not None)
 
-    def reached(order: Iterable[ir.Node], links: Mapping[ir.Node, Iterable]) -> set[ir.Node]:
-        found = set(reasons)
-        for node in order:
-            if node not in heavy and any(other in found for other in links[node]):
-                found.add(node)
-        return found
-
-    fallback = reached(graph, graph.pred) & reached(reversed(list(graph)), graph.succ)
+    backwards = list(reversed(list(graph)))
+    # A quantiser turns a last-bit difference into a whole step, and later ones spread it.
+    quantisers = [node for node in nodes if node.op_type in _QUANTISERS and graph.succ[node]]
+    exact = _reached(quantisers, backwards, graph.succ, barriers=())
+    reasons = {**dict.fromkeys(exact, _FEEDS_QUANTISER), **reasons}
+    after = _reached(reasons, graph, graph.pred, heavy)
+    fallback = after & _reached(reasons, backwards, graph.succ, heavy)
     depths: dict[ir.Node, int] = {}
     stages: defaultdict[int, Stage] = defaultdict(Stage)
     for node in nodes:
@@ -68,3 +69,16 @@ def partition(
         else:
             stages[depths[node]].lowered.append(node)
     return [stages[depth] for depth in sorted(stages)]
+
+
+def _reached(
+    starts: Iterable[ir.Node],
+    order: Iterable[ir.Node],
+    sources: Mapping[ir.Node, Iterable[ir.Node]],
+    barriers: Container[ir.Node],
+) -> set[ir.Node]:
+    found = set(starts)
+    for node in order:
+        if node not in barriers and any(source in found for source in sources[node]):
+            found.add(node)
+    return found

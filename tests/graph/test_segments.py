@@ -86,6 +86,17 @@ def test_float64_and_narrow_integer_arithmetic_fall_back():
     assert program.steps[0].capturable
 
 
+def test_everything_up_to_the_last_quantiser_is_one_segment():
+    g = Builder()
+    x = g.input(1, 3, 6, 6)
+    for _ in range(3):
+        steps = g.QuantizeLinear(g.conv(x, 8), 0.05, np.int8(0))
+        x = g.DequantizeLinear(steps, 0.05, np.int8(0))
+    program = g.check(g.conv(x, 8))
+    assert kinds(program) == ["segment", "elementwise", "conv"]
+    assert "quantised" in reasons(program)["Conv"]
+
+
 def test_an_empty_part_of_a_concat_is_skipped():
     g = Builder()
     empty = g.input(2, 0)

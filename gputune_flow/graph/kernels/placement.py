@@ -65,7 +65,8 @@ class Placement:
         if place is not None:
             return place
         if read.looked_up:  # copying the view would copy the table once for each result
-            whole = self.hand_over(Read(read.source), read.view[0].before, None, reader.origins)
+            shape = read.view[0].before if read.view else read.source.shape
+            whole = self.hand_over(Read(read.source), shape, None, reader.origins)
             place = whole.viewed(read.view)
             assert place is not None
             return place

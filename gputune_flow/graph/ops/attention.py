@@ -4,16 +4,20 @@ import math
 
 import numpy as np
 
+from gputune_flow.graph.layout import Shape
 from gputune_flow.graph.nodes import (
     Node,
     apply,
     broadcast,
+    concatenate,
     constant,
+    cut,
     permute,
     reshape,
     transpose_matrices,
 )
 from gputune_flow.graph.ops.call import Call, UnsupportedError, translates
+from gputune_flow.graph.ops.lookup import look_up
 from gputune_flow.graph.ops.matmul import multiply
 from gputune_flow.graph.ops.normalization import normalized
 from gputune_flow.workloads import Normalize
@@ -52,8 +56,41 @@ def attention(call: Call) -> Node:
     weights = normalized(scores, [3], Normalize("softmax"))
     if call.has(3):
         weights = apply("where", apply("not", apply("equal", weights, weights)), 0, weights)
-    result, shape = multiply(weights, values), call.output_shape()
-    return result if len(shape) == 4 else reshape(permute(result, _SWAP_HEADS), shape)
+    return _merged_heads(multiply(weights, values), call.output_shape())
+
+
+@translates("RotaryEmbedding")
+def rotary_embedding(call: Call) -> Node:
+    x = _heads(call.float_input(), call.attribute("num_heads"))
+    batch, _, tokens, size = x.shape
+    half = (call.attribute("rotary_embedding_dim") or size) // 2
+    cosine, sine = (_angles(call, index, (batch, 1, tokens, half)) for index in (1, 2))
+    if call.attribute("interleaved"):
+        first, second = (cut(x, 3, start, half, step=2) for start in (0, 1))
+    else:
+        first, second = (cut(x, 3, start, half) for start in (0, half))
+    halves = (first * cosine - second * sine, first * sine + second * cosine)
+    if call.attribute("interleaved"):
+        pairs = concatenate([reshape(each, (*each.shape, 1)) for each in halves], 4)
+        parts = [reshape(pairs, (*x.shape[:3], 2 * half))]
+    else:
+        parts = list(halves)
+    if 2 * half < size:
+        parts.append(cut(x, 3, 2 * half, size - 2 * half))
+    return _merged_heads(concatenate(parts, 3), call.output_shape())
+
+
+def _angles(call: Call, index: int, shape: Shape) -> Node:
+    table = call.input(index)
+    table = cut(table, len(table.shape) - 1, 0, shape[3])
+    if not call.has(3):
+        return reshape(table, (table.shape[0], 1, *table.shape[1:]))
+    positions = call.input(3)
+    return look_up(table, shape, {0: reshape(positions, (positions.shape[0], 1, shape[2], 1))}, [3])
+
+
+def _merged_heads(x: Node, shape: Shape) -> Node:
+    return x if len(shape) == 4 else reshape(permute(x, _SWAP_HEADS), shape)
 
 
 def _heads(x: Node, count: int) -> Node:

@@ -4,10 +4,23 @@ import math
 import re
 
 import numpy as np
+import onnx_ir as ir
 
-from gputune_flow.graph.nodes import Node, broadcast, compute, permute, reshape, transpose_matrices
+from gputune_flow.graph.nodes import (
+    Node,
+    broadcast,
+    compute,
+    constant,
+    permute,
+    reshape,
+    transpose_matrices,
+)
+from gputune_flow.graph.ops.arithmetic import convert
 from gputune_flow.graph.ops.call import Call, UnsupportedError, translates
+from gputune_flow.graph.views import inverse_order
 from gputune_flow.workloads import Matmul
+
+_LONGEST_COUNT = 2048  # float16 holds every integer up to here
 
 
 def multiply(left: Node, right: Node) -> Node:
@@ -71,3 +84,22 @@ def einsum(call: Call) -> Node:
     )
     order = batch + rows + columns
     return permute(reshape(product, (sizes[label] for label in order)), map(order.index, result))
+
+
+@translates("CumSum")
+def running_count(call: Call) -> Node:
+    """A product with a triangle of ones, which is exact at every precision only on booleans."""
+    flags = call.value(0)
+    while flags.dtype != ir.DataType.BOOL and (cast := flags.producer()) and cast.op_type == "Cast":
+        flags = cast.inputs[0] or flags
+    x = call.input()
+    axis = call.array(1).item() % len(x.shape)
+    size = x.shape[axis]
+    if flags.dtype != ir.DataType.BOOL or size > _LONGEST_COUNT:
+        raise UnsupportedError(f"kernels accumulate only booleans, up to {_LONGEST_COUNT} of them")
+    triangle = np.tri(size, k=-call.attribute("exclusive", 0), dtype=np.float32)
+    order = (*(other for other in range(len(x.shape)) if other != axis), axis)
+    rows = permute(convert(x, "float"), order)
+    weights = constant(triangle if call.attribute("reverse") else triangle.T)
+    counts = reshape(multiply(reshape(rows, (x.size // size, size)), weights), rows.shape)
+    return convert(permute(counts, inverse_order(order)), x.type)

@@ -2,7 +2,7 @@
 
 from itertools import accumulate, chain
 
-from gputune_flow.graph.nodes import Concat, Node, broadcast, cut, permute, reshape
+from gputune_flow.graph.nodes import Node, broadcast, concatenate, cut, permute, reshape
 from gputune_flow.graph.ops.call import Call, UnsupportedError, translates
 from gputune_flow.graph.ops.lookup import take
 from gputune_flow.graph.source.limits import static_shape
@@ -77,12 +77,9 @@ def split(call: Call) -> list[Node]:
 
 @translates("Concat")
 def concat(call: Call) -> Node:
-    shape = call.output_shape()
     shapes = (static_shape(call.value(index)) for index in range(len(call.node.inputs)))
-    parts = tuple(call.input(index) for index, own in enumerate(shapes) if not own or all(own))
-    if len(parts) == 1:
-        return parts[0]
-    return Concat(shape, parts[0].type, parts, call.attribute("axis") % len(shape))
+    parts = [call.input(index) for index, shape in enumerate(shapes) if not shape or all(shape)]
+    return concatenate(parts, call.attribute("axis") % len(parts[0].shape))
 
 
 @translates("DepthToSpace")

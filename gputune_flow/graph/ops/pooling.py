@@ -4,7 +4,7 @@ import numpy as np
 
 from gputune_flow.graph.layout import Shape
 from gputune_flow.graph.nodes import Node, apply, compute, constant, reshape
-from gputune_flow.graph.ops.call import Call, translates
+from gputune_flow.graph.ops.call import Call, UnsupportedError, translates
 from gputune_flow.graph.ops.window import Window, planar, window_of
 from gputune_flow.workloads import Pool
 
@@ -13,7 +13,10 @@ from gputune_flow.workloads import Pool
 def pool(call: Call) -> Node:
     image, shape = call.float_input(), call.output_shape()
     window = window_of(call, image.shape, call.attribute("kernel_shape"))
+    if max(window.dilations) > 1 and call.attribute("auto_pad", "").startswith("SAME"):
+        raise UnsupportedError("automatic padding of a dilated pool is not well defined")
     image = reshape(image, planar(image.shape))
+    counts = [_counted_taps(call, window, axis, image.shape, planar(shape)) for axis in (0, 1)]
     is_average = call.node.op_type == "AveragePool"
     operation = Pool(
         "sum" if is_average else "max",
@@ -24,24 +27,20 @@ def pool(call: Call) -> Node:
     )
     result = compute(operation, planar(shape), image)
     if is_average:
-        with_pads = bool(call.attribute("count_include_pad"))
-        counts = (
-            _taps_inside(window, axis, image.shape, result.shape, with_pads) for axis in (0, 1)
-        )
-        shares = (1 / np.maximum(np.outer(*counts), 1)).astype(np.float32)
+        shares = (1 / np.outer(*counts)).astype(np.float32)
         result *= float(shares[0, 0]) if np.ptp(shares) == 0 else constant(shares)
     return reshape(result, shape)
 
 
-def _taps_inside(
-    window: Window, axis: int, image: Shape, result: Shape, with_pads: bool
-) -> np.ndarray:
-    """For each position of the result along a spatial axis, how many taps count."""
+def _counted_taps(call: Call, window: Window, axis: int, image: Shape, result: Shape) -> np.ndarray:
+    """For each position of the result along a spatial axis, how many taps an average counts."""
     starts = np.arange(result[axis + 2]) * window.strides[axis] - window.pads_before[axis]
     positions = starts[:, None] + np.arange(window.taps[axis]) * window.dilations[axis]
-    if with_pads:
-        return (positions < image[axis + 2] + window.pads_after[axis]).sum(1)
-    return ((positions >= 0) & (positions < image[axis + 2])).sum(1)
+    in_image = (positions >= 0) & (positions < image[axis + 2])
+    in_padded_image = positions < image[axis + 2] + window.pads_after[axis]
+    if not in_image.any(1).all() or not (call.attribute("ceil_mode") or in_padded_image.all()):
+        raise UnsupportedError("a window lies outside the image")
+    return (in_padded_image if call.attribute("count_include_pad") else in_image).sum(1)
 
 
 @translates("LRN")

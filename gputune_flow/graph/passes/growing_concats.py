@@ -4,7 +4,7 @@ Both can then live in one buffer, and no part is stored twice.
 """
 
 from gputune_flow.graph.dataflow import Dataflow
-from gputune_flow.graph.nodes import Concat, Node
+from gputune_flow.graph.nodes import Concat, Node, concatenate
 
 
 def nest_growing_concats(flow: Dataflow) -> Dataflow:
@@ -15,9 +15,7 @@ def nest_growing_concats(flow: Dataflow) -> Dataflow:
         earlier, shared = latest.get(key, (concat, ()))
         nested = None
         if 0 < len(shared) < len(parts) and parts[: len(shared)] == shared:
-            nested = Concat(
-                concat.shape, concat.type, (earlier, *parts[len(shared) :]), concat.axis
-            )
+            nested = concatenate((earlier, *parts[len(shared) :]), concat.axis)
         latest[key] = (nested or concat, parts)
         return nested
 

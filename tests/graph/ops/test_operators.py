@@ -47,6 +47,17 @@ CASES = {
     "wrap": lambda g: g.Pad(g.input(*IMAGE), [2, 3], None, [-1], mode="wrap"),
     "triangle": lambda g: g.Trilu(g.input(*IMAGE), 1, upper=0),
     "einsum": lambda g: g.Einsum(g.input(*IMAGE), g.input(2, 5, 4, 6), equation="bqhd,bkhd->bhkq"),
+    "running count": lambda g: g.CumSum(g.Cast(flags(g), to=7), 1),
+    "count from the end": lambda g: g.CumSum(g.Cast(flags(g), to=6), 0, reverse=1, exclusive=1),
+    "rotary": lambda g: g.RotaryEmbedding(g.input(*IMAGE), g.input(2, 4, 3), g.input(2, 4, 3)),
+    "rotary in pairs": lambda g: g.RotaryEmbedding(
+        g.input(2, 4, 12),
+        *g.normal(2, 7, 2),
+        g.input(values=g.random.integers(0, 7, (2, 4))),
+        num_heads=2,
+        interleaved=1,
+        rotary_embedding_dim=4,
+    ),
     "output shape": lambda g: g.ConvTranspose(
         g.input(*IMAGE), g.normal(8, 2, 3, 3), strides=(2, 2), output_shape=(8, 12)
     ),
@@ -81,6 +92,14 @@ def test_operator_at_opset_9(name):
         (lambda g: g.MaxPool(g.input(*IMAGE), kernel_shape=(2, 2), outputs=2)[1], "first output"),
         (lambda g: g.Einsum(g.input(3, 3), g.input(3), equation="ii,i->i"), "one matrix product"),
         (lambda g: g.Resize(g.input(*IMAGE), None, [1.0, 1, 2, 2], mode="cubic"), "or linear"),
+        (lambda g: g.CumSum(integers(g, 5), 0), "only booleans"),
+        (lambda g: g.AveragePool(g.input(1, 1, 2), kernel_shape=[4], strides=[3]), "outside"),
+        (
+            lambda g: g.MaxPool(
+                g.input(1, 1, 6), kernel_shape=[3], dilations=[2], auto_pad="SAME_LOWER"
+            ),
+            "dilated",
+        ),
     ],
 )
 def test_a_form_that_no_kernel_takes_says_why(make, reason):
