@@ -2,11 +2,12 @@
 
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
 import uuid
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import onnx
@@ -38,6 +39,11 @@ def wait_for(condition, what, seconds=PATIENCE):
         assert time.monotonic() < deadline, f"still waiting for {what}"
         time.sleep(0.5)
     return result
+
+
+def recorded(tmp_path, query):
+    with closing(sqlite3.connect(tmp_path / "prefect/prefect.db")) as database:
+        return set(database.execute(query))
 
 
 class Command:
@@ -138,3 +144,14 @@ class Api(SyncPrefectClient):
     def events(self, name):
         body = {"filter": {"event": {"name": [name]}}}
         return self.request("POST", "/events/filter", json=body).json()["events"]
+
+    def tuning_shards(self, run, count):
+        """Waits until so many of the run's shards have made a trial."""
+
+        def under_way():
+            assert not self.read_flow_run(run.id).state.is_final()
+            shards = self.descendants(run, "tune-shard")
+            bars = self.artifacts(*shards, kind="progress") if shards else []
+            return shards if sum("trials" in bar.description for bar in bars) >= count else None
+
+        return wait_for(under_way, "the shards to be tuning")

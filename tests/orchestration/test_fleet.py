@@ -39,17 +39,6 @@ class Fleet:
             set_up(pool, tags)
         return Command(self.folder, "worker", "--target", "cpu", "--pool", pool, **environment)
 
-    def tuning_shards(self, run, count):
-        """Waits until so many of the run's shards have made a trial."""
-
-        def under_way():
-            assert not self.api.read_flow_run(run.id).state.is_final()
-            shards = self.api.descendants(run, "tune-shard")
-            bars = self.api.artifacts(*shards, kind="progress") if shards else []
-            return shards if sum("trials" in bar.description for bar in bars) >= count else None
-
-        return wait_for(under_way, "the shards to be tuning")
-
 
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
@@ -200,7 +189,7 @@ def test_children_stop_with_their_parent(fleet, how, tmp_path):
         save_model(tmp_path / f"{number}.onnx", channels + number)
     (tmp_path / "nightly.yaml").write_text(f"defaults: {LONG}\nmodels: [0.onnx, 1.onnx]")
     run = fleet.api.trigger("nightly/nightly", file=str(tmp_path / "nightly.yaml"))
-    fleet.tuning_shards(run, 2)
+    fleet.api.tuning_shards(run, 2)
     if how == "cancelled":
         fleet.api.set_flow_run_state(run.id, Cancelling())
     else:
@@ -225,7 +214,7 @@ def test_a_shard_whose_host_dies_goes_on_elsewhere(fleet, tmp_path):
             time_budget="40s",
             out=str(tmp_path / "out"),
         )
-        fleet.tuning_shards(run, 2)
+        fleet.api.tuning_shards(run, 2)
     with open_store() as store:
         trials_at_death = store.count_trials()
         fleet.api.completed(run)
@@ -315,7 +304,7 @@ def test_runs_that_die_with_their_machine_are_marked_as_crashed(fleet, tmp_path)
         f"defaults: {LONG}\nmodels: [{{model: net.onnx, pool_tags: second}}]"
     )
     run = fleet.api.trigger("nightly/nightly", file=str(tmp_path / "nightly.yaml"))
-    fleet.tuning_shards(run, 1)
+    fleet.api.tuning_shards(run, 1)
     overlapping = fleet.api.trigger("nightly/nightly")
     assert fleet.api.ended(overlapping).state.is_cancelled()
     while fleet.workers:

@@ -1,8 +1,5 @@
 """`gputune tune` with no Prefect server set up."""
 
-import sqlite3
-from contextlib import closing
-
 import pytest
 from filelock import FileLock
 
@@ -12,7 +9,7 @@ from gputune_flow.pipeline.extract import extract
 from gputune_flow.pipeline.options import ModelOptions, TuningOptions
 from gputune_flow.records.store import Store
 from gputune_flow.report import read_report
-from tests.orchestration.harness import Command, save_model
+from tests.orchestration.harness import Command, recorded, save_model
 
 
 @pytest.fixture
@@ -28,11 +25,6 @@ def tune(tmp_path):
         )
 
     return start
-
-
-def recorded(tmp_path, query):
-    with closing(sqlite3.connect(tmp_path / "prefect/prefect.db")) as database:
-        return set(database.execute(query))
 
 
 def has_trials(tmp_path):
