@@ -12,7 +12,7 @@ from pathlib import Path
 from gputune_flow.records.entries import Trial
 from gputune_flow.records.exchange import read_records, write_records
 from gputune_flow.records.store import Record
-from gputune_flow.search.experience import PRIORS
+from gputune_flow.search.experience import PRIORS, respelled
 from gputune_flow.workloads import Config, DeviceInfo, Workload
 
 MOST_BYTES = 1_000_000
@@ -31,7 +31,12 @@ def condense(exports: list[Path], target: str) -> list[Record]:
             elif isinstance(record, DeviceInfo) and record.target == target:
                 devices[record.key] = record
             elif isinstance(record, Trial) and record.seconds and record.device in devices:
-                found[record.workload, record.device][record.config] = record
+                config = respelled(
+                    record.config, workloads[record.workload], devices[record.device]
+                )
+                found[record.workload, record.device][config] = record.model_copy(
+                    update={"config": config}
+                )
         kept |= {task: x for task, x in found.items() if len(x) >= max(2, len(kept.get(task, ())))}
     trials = [trial for task in kept.values() for trial in task.values()]
     return [

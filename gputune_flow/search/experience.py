@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -41,20 +42,11 @@ class Timings:
         templates = all_templates(device.target)
         names = {config.template for config in self.seconds} & templates.keys()
         usable = {name for name in names if templates[name].accepts(workload, device)}
-        defaults: dict[str, dict[str, int]] = {}
-        seconds = {}
-        for config, value in self.seconds.items():
-            if config.template not in usable:
-                continue
-            template, key = templates[config.template], (device.target, config.template)
-            if key not in _KNOB_NAMES:
-                _KNOB_NAMES[key] = tuple(sorted(template.default(workload, device)))
-            if tuple(name for name, _ in config.settings) != _KNOB_NAMES[key]:
-                if config.template not in defaults:
-                    defaults[config.template] = dict(template.default(workload, device))
-                knobs, default = config.knobs, defaults[config.template]
-                config = Config.of(config.template, {x: knobs.get(x, default[x]) for x in default})
-            seconds[config] = value
+        seconds = {
+            respelled(config, workload, device): value
+            for config, value in self.seconds.items()
+            if config.template in usable
+        }
         configs = sorted(seconds, key=lambda config: (config.template, config.settings))
         return Space.listed(workload, device, configs), np.array([seconds[x] for x in configs])
 
@@ -96,6 +88,23 @@ class Experience:
     def lessons(self) -> list[Lesson]:
         groups = (each[key] for each in (self._prior, self._own) for key in sorted(each))
         return [lesson for timings in groups if (lesson := timings.lesson())]
+
+
+def respelled(config: Config, workload: Workload, device: DeviceInfo) -> Config:
+    """With its template's present knobs. A new knob takes its least value, which mostly is off."""
+    key = (device.target, config.template)
+    if key not in _KNOB_NAMES:
+        _KNOB_NAMES[key] = tuple(sorted(_least_knobs(config.template, workload, device)))
+    if tuple(name for name, _ in config.settings) == _KNOB_NAMES[key]:
+        return config
+    knobs, least = config.knobs, _least_knobs(config.template, workload, device)
+    return Config.of(config.template, {name: knobs.get(name, least[name]) for name in least})
+
+
+@lru_cache(maxsize=16)
+def _least_knobs(template: str, workload: Workload, device: DeviceInfo) -> dict[str, int]:
+    space = all_templates(device.target)[template].space(workload, device)
+    return {name: int(column.min()) for name, column in space.items()}
 
 
 def timings_by_task(records: Iterable[Record]) -> dict[tuple[str, str], Timings]:

@@ -41,6 +41,14 @@ def test_the_latest_model_choice_holds(database_url):
         assert store.model_choice("m", "another") is None
 
 
+def test_only_the_named_entries_are_forgotten(database_url):
+    records = one_of_each()
+    with open_store() as store:
+        store.add(records)
+        store.forget(records[3:5])
+        assert list(store.everything()) == [*records[:3], records[5]]
+
+
 def test_a_write_that_fails_half_way_adds_nothing(database_url):
     def interrupted():
         yield from map(trial, range(1, 700))
