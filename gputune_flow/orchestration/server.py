@@ -1,6 +1,7 @@
 """Start and stop a Prefect server of our own. Importing this does not import Prefect."""
 
 import os
+import re
 import socket
 import subprocess
 import tempfile
@@ -15,6 +16,7 @@ from gputune_flow.orchestration.processes import child_command, stop_all
 
 LOOPBACK = "127.0.0.1"
 _STARTUP_SECONDS = 300
+_EXCEPTION = re.compile(r"^[\w.]+(?:Error|Exception): .*", re.MULTILINE)
 _NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -64,8 +66,11 @@ class Server:
         if self.log is None:
             return "its messages are above"
         self.log.seek(0)
-        lines = self.log.read().decode(errors="replace").strip().splitlines()
-        return "\n".join(lines[-3:]) or str(error)
+        raised = _EXCEPTION.findall(self.log.read().decode(errors="replace")) or [error]
+        return (
+            f"{raised[-1]}\nIts files are under PREFECT_HOME (~/.prefect unless set). If they are "
+            "damaged or from a newer Prefect, set that to another folder."
+        )
 
 
 @contextmanager

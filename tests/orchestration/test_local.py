@@ -1,5 +1,7 @@
 """`gputune tune` with no Prefect server set up."""
 
+import socket
+
 import pytest
 from filelock import FileLock
 
@@ -95,3 +97,13 @@ def test_each_kind_of_device_has_its_own_shards_and_report(empty_home, tmp_path,
     }
     assert {sum(each.values()) for each in shares.values()} == {len(extracted.tasks)}
     assert all((folder / "model.gputune").exists() for folder in reports)
+
+
+def test_a_configured_server_that_is_down_is_named_without_its_password(tune):
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unused.getsockname()[1]}/api"
+        with tune(PREFECT_API_URL=f"http://me:hunter2@{address}") as command:
+            assert command.finish() == 1
+    assert f"Cannot use the Prefect server at http://{address}" in command.output
+    assert "hunter2" not in command.output

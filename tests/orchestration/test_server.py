@@ -54,4 +54,4 @@ def test_a_server_that_cannot_start_says_why(tmp_path, monkeypatch):
     with started_server(lasting=False) as server, pytest.raises(GputuneError) as failure:
         server.wait_until_ready()
     assert "file is not a database" in str(failure.value)
-    assert str(tmp_path / "prefect.db") in str(failure.value)
+    assert "PREFECT_HOME" in str(failure.value)
