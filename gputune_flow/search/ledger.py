@@ -18,7 +18,7 @@ from gputune_flow.search.task_search import TaskSearch
 from gputune_flow.targets.catalog import source_hash
 
 MOST_NAMED_FAILURES = 3
-LEAST_RANKED_TRIALS = 5  # of a task, for its rank correlation to mean anything
+LEAST_RANKED_TRIALS = 3  # of a task, for its rank correlation to mean anything
 
 
 class Ledger:
@@ -137,12 +137,13 @@ def _ranking_quality(searches: Sequence[TaskSearch]) -> tuple[float | None, floa
     correlations, first_picks = [], []
     for search in searches:
         measured = [config for config in search.predictions if config in search.seconds]
-        if len(measured) < LEAST_RANKED_TRIALS or search.best_seconds == math.inf:
+        if not measured or search.best_seconds == math.inf:
             continue
         predicted = [search.predictions[config] for config in measured]
         speeds = [search.best_seconds / search.seconds[config] for config in measured]
         first_picks.append(speeds[0])
-        if len(set(predicted)) > 1 and len(set(speeds)) > 1:
+        varied = len(set(predicted)) > 1 and len(set(speeds)) > 1
+        if varied and len(measured) >= LEAST_RANKED_TRIALS:
             correlations.append(statistics.correlation(_ranks(predicted), _ranks(speeds)))
     return (
         statistics.fmean(correlations) if correlations else None,

@@ -9,7 +9,7 @@ import pytest
 from gputune_flow.measure import runner
 from gputune_flow.pipeline.tune import ShardSummary, best_configs, ranked_configs, records_basis
 from gputune_flow.records.exchange import export_records, import_records
-from gputune_flow.search import budget, history, ledger, shard
+from gputune_flow.search import budget, cost_model, history, ledger, shard
 from gputune_flow.targets.catalog import default_config
 from tests.search.tuning import TASKS, stored_trials, tune
 
@@ -39,6 +39,12 @@ def test_compiling_and_measuring_may_overlap_as_on_a_gpu(monkeypatch):
     summary = tune(trials=4)
     assert (summary.new_trials, summary.failures) == (8, {})
     assert [task.ending for task in summary.tasks] == ["trials", "trials"]
+
+
+def test_the_summary_says_how_well_the_model_ranked(monkeypatch):
+    monkeypatch.setattr(cost_model, "LEAST_ROWS", 2)
+    assert tune(TASKS[:1], trials=2).first_pick is None
+    assert 0 < tune(TASKS[:1], trials=3).first_pick <= 1
 
 
 def test_more_trials_keep_searching_and_retune():
