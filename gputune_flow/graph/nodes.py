@@ -175,7 +175,10 @@ def viewed(node: Node, chain: Iterable[Move]) -> Node:
 
 
 def reshape(node: Node, shape: Iterable[int]) -> Node:
-    return viewed(node, [views.Reshape(node.shape, tuple(shape))])
+    shape = tuple(shape)
+    if math.prod(shape) != node.size:
+        raise ValueError(f"cannot reshape {node.shape} to {shape}")
+    return viewed(node, [views.Reshape(node.shape, shape)])
 
 
 def permute(node: Node, order: Iterable[int]) -> Node:
@@ -196,6 +199,8 @@ def resized(shape: Shape, axis: int, size: int) -> Shape:
 
 
 def cut(node: Node, axis: int, start: int, count: int, step: int = 1) -> Node:
+    if start + (count - 1) * step >= node.shape[axis]:
+        raise ValueError(f"cannot cut {count} elements out of {node.shape[axis]}")
     shape = resized(node.shape, axis, count)
     return viewed(node, [views.Slice(node.shape, shape, axis, start, step)])
 

@@ -114,7 +114,11 @@ def _translate_node(
     for value in dict.fromkeys((node.outputs[0], *needed)):
         if reason := tensors.obstacle(value):
             raise UnsupportedError(reason)
-    translated = translation(Call(node, opset, node_for))
+    try:
+        translated = translation(Call(node, opset, node_for))
+    except (IndexError, ValueError, ZeroDivisionError) as error:
+        # ONNX Runtime loads such a node, and says what is wrong with it when it runs.
+        raise UnsupportedError(f"its inputs do not fit together ({error})") from error
     listed = [translated] if isinstance(translated, Node) else translated
     results = dict(zip(node.outputs, listed, strict=False))
     for value in needed:

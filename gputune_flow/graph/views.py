@@ -68,6 +68,8 @@ Chain = tuple[Move, ...]
 
 def permutation(before: Shape, order: Iterable[int]) -> Move:
     order = tuple(order)
+    if sorted(order) != list(range(len(before))):
+        raise ValueError(f"{order} is no order for the axes of {before}")
     shape = tuple(before[axis] for axis in order)
     moved = [axis for axis in order if before[axis] > 1]
     return Reshape(before, shape) if moved == sorted(moved) else Permute(before, shape, order)

@@ -112,6 +112,24 @@ def test_random_numbers_are_never_replayed():
     assert not program.steps[0].capturable
 
 
+@pytest.mark.parametrize(
+    ("call", "shape"),
+    [
+        ("Conv(x, w)", (4, 3, 3, 3)),
+        ("Conv<group = 0>(x, w)", (4, 4, 3, 3)),
+        ("LayerNormalization(x, w)", (5,)),
+        ("SpaceToDepth<blocksize = 4>(x)", ()),
+    ],
+)
+def test_a_node_that_loads_but_cannot_run_is_left_for_onnx_runtime_to_explain(
+    tmp_path, call, shape
+):
+    text = f"wrong (float[1, 4, 6, 6] x) => (float[?, ?, ?, ?] y) {{ y = {call} }}"
+    path = save(tmp_path, parse(text, w=np.ones(shape, np.float32)))
+    (node,) = lower(load_source(path).variants[0].model, "cpu", "fp32").fallback_nodes
+    assert "do not fit together" in node.reason
+
+
 def test_a_constant_string_output_comes_from_a_segment(tmp_path):
     text = """labels (float[2] x) => (float[2] y, string[2] names)
         <string[2] names = {"cat", "dog"}> { y = Relu(x) }"""

@@ -179,10 +179,11 @@ class Placement:
             dtype = self._storage_type(read.source)
             place = self._store(read.source, self.memory.allocate(layout, dtype))
         for move in read.view:
-            while (moved := place.viewed((move,))) is None:
+            if (moved := place.viewed((move,))) is None:
                 dense = self.memory.allocate(Layout.dense(move.before), place.dtype)
                 self._copy(place, dense, origins)
-                place = dense
+                moved = dense.viewed((move,))
+            assert moved is not None
             place = moved
         return place
 

@@ -120,7 +120,7 @@ def power(call: Call) -> Node:
     return apply("pow", x, convert(exponent, "float"))
 
 
-@translates("Cast", "CastLike")
+@translates("Cast")
 def cast(call: Call) -> Node:
     """A cast between float types is no work: a value takes its type where it is stored."""
     _refuse_narrow_integers(call)

@@ -15,6 +15,8 @@ def convolution(call: Call) -> Node:
     weights = reshape(weights, (groups, weights.shape[0] // groups, weights.shape[1], *window.taps))
     if transposed:
         weights = permute(weights, (0, 2, 1, 3, 4))
+    if (groups * weights.shape[2], groups * weights.shape[1]) != (image.shape[1], shape[1]):
+        raise ValueError("the weights are for other channels")
     operation = Conv(window.strides, window.pads_before, window.dilations, transposed)
     result = compute(operation, planar(shape), reshape(image, planar(image.shape)), weights)
     if call.has(2):

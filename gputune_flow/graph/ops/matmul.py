@@ -25,6 +25,8 @@ _LONGEST_COUNT = 2048  # float16 holds every integer up to here
 
 def multiply(left: Node, right: Node) -> Node:
     """The product of two stacks of matrices."""
+    if left.shape[-1] != right.shape[-2]:
+        raise ValueError(f"cannot multiply {left.shape} by {right.shape}")
     batch = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
     operands = (broadcast(each, batch + each.shape[-2:]) for each in (left, right))
     return compute(Matmul(), (*batch, left.shape[-2], right.shape[-1]), *operands)

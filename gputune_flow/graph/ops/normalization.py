@@ -75,6 +75,8 @@ def batch_normalization(call: Call) -> Node:
         gain, bias, centre, spread = (_per_channel(call, index, x) for index in range(1, 5))
         return (x - centre) * (gain / apply("sqrt", spread + _epsilon(call))) + bias
     scale, shift, mean, variance = (call.array(index).astype(np.float64) for index in range(1, 5))
+    if any(each.shape != (x.shape[1],) for each in (scale, shift, mean, variance)):
+        raise ValueError("the statistics are for other channels")
     with np.errstate(all="ignore"):
         scale = scale / np.sqrt(variance + _epsilon(call))
         return BatchNorm(x.shape, "float", (x,), scale, shift - mean * scale)
