@@ -1,6 +1,6 @@
 """Convolutions, plain and transposed."""
 
-from gputune_flow.graph.nodes import Node, along, compute, permute, reshape
+from gputune_flow.graph.nodes import Node, along, compute, cut, permute, reshape
 from gputune_flow.graph.ops.call import Call, translates
 from gputune_flow.graph.ops.window import planar, window_of
 from gputune_flow.workloads import Conv
@@ -18,7 +18,10 @@ def convolution(call: Call) -> Node:
     if (groups * weights.shape[2], groups * weights.shape[1]) != (image.shape[1], shape[1]):
         raise ValueError("the weights are for other channels")
     operation = Conv(window.strides, window.pads_before, window.dilations, transposed)
-    result = compute(operation, planar(shape), reshape(image, planar(image.shape)), weights)
+    image = reshape(image, planar(image.shape))
+    for axis, skipped in enumerate(window.skipped, 2):
+        image = cut(image, axis, skipped, image.shape[axis] - skipped)
+    result = compute(operation, planar(shape), image, weights)
     if call.has(2):
         result += along(call.input(2), 1, 4)
     return reshape(result, shape)

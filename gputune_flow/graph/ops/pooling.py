@@ -15,6 +15,8 @@ def pool(call: Call) -> Node:
     window = window_of(call, image.shape, call.attribute("kernel_shape"))
     if max(window.dilations) > 1 and call.attribute("auto_pad", "").startswith("SAME"):
         raise UnsupportedError("automatic padding of a dilated pool is not well defined")
+    if any(window.skipped):
+        raise UnsupportedError("its automatic padding is negative")
     image = reshape(image, planar(image.shape))
     counts = [_counted_taps(call, window, axis, image.shape, planar(shape)) for axis in (0, 1)]
     is_average = call.node.op_type == "AveragePool"

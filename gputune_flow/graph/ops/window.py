@@ -15,6 +15,7 @@ class Window:
     dilations: Pair
     pads_before: Pair
     pads_after: Pair
+    skipped: Pair  # positions at the image's start, before the first window
 
 
 def planar(shape: Shape) -> Shape:
@@ -30,6 +31,7 @@ def window_of(call: Call, image: Shape, taps: Sequence[int], transposed: bool = 
     dilations = call.attribute("dilations") or [1] * rank
     pads = call.attribute("pads") or [0] * (2 * rank)
     before, after = list(pads[:rank]), list(pads[rank:])
+    skipped = [0] * rank
     mode = call.attribute("auto_pad", "NOTSET")
     if mode.startswith("SAME") or call.attribute("output_shape"):
         result = call.output_shape()
@@ -38,16 +40,18 @@ def window_of(call: Call, image: Shape, taps: Sequence[int], transposed: bool = 
         for axis in range(rank):
             reach = (coarse[axis + 2] - 1) * strides[axis] + (taps[axis] - 1) * dilations[axis] + 1
             total = reach + extra[axis] - fine[axis + 2]
-            if total < -1 and not transposed:  # where the windows then start is not specified
-                raise UnsupportedError("its automatic padding is negative")
+            if not transposed:
+                # ONNX leaves open where windows start that need less than the image. This is
+                # where ONNX Runtime starts them.
+                skipped[axis] = max(-total - (1 if mode == "SAME_UPPER" else 2), 0) // 2
             total = max(total, 0)
             before[axis] = total // 2 if mode == "SAME_UPPER" else total - total // 2
             after[axis] = total - before[axis]
     elif mode == "VALID":
         before = after = [0] * rank
-    return Window(
-        _pair(taps, 1), _pair(strides, 1), _pair(dilations, 1), _pair(before, 0), _pair(after, 0)
-    )
+    sizes = (_pair(each, 1) for each in (taps, strides, dilations))
+    margins = (_pair(each, 0) for each in (before, after, skipped))
+    return Window(*sizes, *margins)
 
 
 def _pair(values: Sequence[int], filler: int) -> Pair:

@@ -25,6 +25,12 @@ def flags(g):
 CASES = {
     **{name: lambda g, name=name: g.add(name, g.input(*IMAGE)) for name in UNARY},
     **{name: lambda g, name=name: g.add(name, g.input(*IMAGE), g.input(6)) for name in BINARY},
+    **{
+        f"{mode} with strides past the window": lambda g, mode=mode: g.Conv(
+            g.input(1, 2, 12, 12), g.normal(3, 2, 1, 2), auto_pad=mode, strides=[4, 6]
+        )
+        for mode in ("SAME_UPPER", "SAME_LOWER")
+    },
     "logic": lambda g: g.Xor(g.And(flags(g), g.Not(flags(g))), g.Or(flags(g), flags(g))),
     "integer division": lambda g: g.Div(g.Mul(integers(g, 9), integers(g, 9)), np.int32(-2)),
     "truncation": lambda g: g.Cast(g.Mul(g.input(9), 3.0), to=7),
