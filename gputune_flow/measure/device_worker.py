@@ -2,6 +2,7 @@
 
 import resource
 import signal
+import sys
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
@@ -115,6 +116,7 @@ def main() -> None:
     connection = connect_to_parent()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are routine here
     signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    sys.setswitchinterval(1e-4)  # the threads that make references must not stall a timing
     with suppress(EOFError):
         try:
             worker = DeviceWorker(connection.recv())

@@ -139,21 +139,41 @@ class Harness:
         singles = [stream.record(turn[0]) for turn in turns]
         with self._watch(2 * len(rivals)):
             fastest = min(stream.time(single) for single in singles for _ in range(2))
-        if fastest > max(HOPELESS * to_beat, REPLAY_SECONDS[self._info.target]):
+        flush = partial(stream.copy, space.address(end), space.address(end + flushed), flushed)
+        while True:
+            timings = self._take_turns(turns, rounds, fastest, to_beat, flush if flushed else None)
+            guess, fastest = fastest, min(timing.seconds for timing in timings)
+            # A stall of the host inflates the guess, and so leaves too few launches in a replay.
+            if self._launches_for(fastest) <= 2 * self._launches_for(guess):
+                return timings
+
+    def _launches_for(self, seconds: float) -> int:
+        return min(MOST_LAUNCHES, math.ceil(REPLAY_SECONDS[self._info.target] / seconds))
+
+    def _take_turns(
+        self,
+        turns: Sequence[list[list[Call]]],
+        rounds: int,
+        guess: float,
+        to_beat: float,
+        flush: Replay | None,
+    ) -> list[Timing]:
+        """`guess` is about how long the fastest kernel takes."""
+        stream, launches = self.workspace.stream, self._launches_for(guess)
+        if guess > max(HOPELESS * to_beat, REPLAY_SECONDS[self._info.target]):
             rounds = 1
-        launches = min(MOST_LAUNCHES, math.ceil(REPLAY_SECONDS[self._info.target] / fastest))
-        replays: list[Replay] = [
-            stream.record([call for launch in range(launches) for call in turn[launch % copies]])
+        replays = [
+            stream.record([call for launch in range(launches) for call in turn[launch % len(turn)]])
             for turn in turns
         ]
-        samples: list[list[float]] = [[] for _ in rivals]
+        samples: list[list[float]] = [[] for _ in turns]
         for _ in range(rounds):
             for replay, times in zip(replays, samples, strict=True):
                 with self._watch(2 * launches):
                     if self._info.target == "cuda" and launches > 1:
                         replay()  # keeps the GPU busy while the host queues the timed one
-                    if flushed:
-                        stream.copy(space.address(end), space.address(end + flushed), flushed)
+                    if flush:
+                        flush()
                     times.append(stream.time(replay) / launches)
         return [_summarise(times) for times in samples]
 

@@ -1,6 +1,7 @@
 """Jobs flow through the compile pool to the device process, and come back measured."""
 
 import statistics
+import math
 import time
 import uuid
 from collections import deque
@@ -157,11 +158,18 @@ class Runner:
         self.measuring_seconds += self._latest_measuring_seconds[-1]
         if all(measurement.status == "ok" for measurement in measurements):
             self._last_good, self._failures_in_a_row = (job, built), 0
+            self._check_launch_seconds(min(each.seconds or math.inf for each in measurements))
         else:
             self._failures_in_a_row += 1
             if self._last_good and self._failures_in_a_row % FAILURES_IN_A_ROW == 0:
                 self._process.vouch(self._last_good)
         return job, measurements
+
+    def _check_launch_seconds(self, kernel_seconds: float) -> None:
+        """No kernel beats an empty launch. Too high a floor would end every task's search."""
+        if self._known_good and kernel_seconds < self.launch_seconds:
+            again = self._process.vouch(self._known_good).seconds or 0.0
+            self.launch_seconds = again if again <= kernel_seconds else 0.5 * kernel_seconds
 
     @staticmethod
     def _must_compile(binary: Future[bytes]) -> bytes:

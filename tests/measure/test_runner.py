@@ -51,3 +51,10 @@ def test_a_failure_is_classed_and_the_next_candidate_is_clean(
 def test_only_the_faulty_one_of_several_rivals_is_blamed(runner, configs, monkeypatch):
     inject(monkeypatch, lambda _, config: "wrong_result" if config == configs[1] else None)
     assert [each.status for each in measure(runner, *configs)] == ["ok", "wrong_result"]
+
+
+def test_a_launch_time_that_was_disturbed_does_not_stay_the_floor(runner, configs):
+    measure(runner, configs[0])
+    runner.launch_seconds = 1.0
+    (passed,) = measure(runner, configs[0])
+    assert 0 < runner.launch_seconds <= passed.seconds
