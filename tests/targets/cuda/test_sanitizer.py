@@ -13,6 +13,8 @@ from gputune_flow.targets.catalog import all_templates
 @pytest.mark.parametrize("tool", ["memcheck", "racecheck", "synccheck"])
 def test_compute_sanitizer_finds_nothing(tool):
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--print-limit", "8"]
+    # cuda-bindings asks the driver for functions that it may lack, which is no fault of a kernel.
+    command += ["--report-api-errors", "no", "--target-processes", "application-only"]
     command += [sys.executable, "-m", "tests.targets.cuda.launch_samples"]
     done = subprocess.run(command, capture_output=True, text=True)
     lines = done.stdout.splitlines()
