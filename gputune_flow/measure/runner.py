@@ -1,7 +1,7 @@
 """Jobs flow through the compile pool to the device process, and come back measured."""
 
-import statistics
 import math
+import statistics
 import time
 import uuid
 from collections import deque
