@@ -4,9 +4,10 @@ import numpy as np
 
 from gputune_flow.measure.compile_pool import compile_all
 from gputune_flow.targets.catalog import make_kernel
+from gputune_flow.targets.cuda.architecture import has_warpgroups
 from gputune_flow.targets.device import Call, open_device
 from gputune_flow.workloads import DeviceSpec
-from tests.targets.cuda.kernel_cases import drawn_configs, workloads
+from tests.targets.cuda.kernel_cases import drawn_configs, persistent_cases, workloads
 from tests.targets.workload_samples import PRECISIONS
 
 EVERY_NTH_SAMPLE = 4
@@ -21,6 +22,9 @@ def main():
         if position % EVERY_NTH_SAMPLE == start or "deep" in name
         for config in drawn_configs(workload, device.info, name)
     ]
+    if has_warpgroups(device.info):
+        for workload, card, config in persistent_cases(device.info, "fp16", count=2):
+            cases.append((config.template, workload, make_kernel(workload, card, config)))
     binaries = compile_all("cuda", device.info.architecture, [case[2].source for case in cases])
     stream = device.new_stream()
     for template, workload, kernel in cases:
@@ -34,7 +38,7 @@ def main():
         binary, addresses = device.load(binaries[kernel.source]), [x.address for x in memories]
         replay = stream.record([Call(binary, each, tuple(addresses)) for each in kernel.launches])
         stream.time(replay)
-        print("launched", template)
+        print("launched", template, flush=True)
 
 
 if __name__ == "__main__":

@@ -42,6 +42,7 @@ class StagedTile {
 };
 
 KERNEL(THREADS) run(const Pointers p) {
+  announce_block();
   const Tile tile;
   TileResults results(p, tile);
   StagedTile<LeftSide, BLOCK_ROWS> left(tile);

@@ -16,6 +16,7 @@ DEVICE void round_for_tensor_cores(unsigned (&fragment)[4]) {
 }
 
 KERNEL(THREADS) run(const Pointers p) {
+  announce_block();
   const Tile tile;
   TileResults results(p, tile);
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;

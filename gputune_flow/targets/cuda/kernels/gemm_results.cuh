@@ -5,6 +5,23 @@
 
 #define CLUSTERED (SPLIT > 1 && !USES_SCRATCH)
 
+// Every thread of the block calls this first.
+DEVICE void announce_block() {
+#if CLUSTERED
+  announce_to_cluster();
+#endif
+}
+
+// For a warp that has no sums: the cluster's barriers count it all the same.
+DEVICE void sit_out_results() {
+#if CLUSTERED
+  sync_warp();
+  wait_for_cluster();
+  announce_to_cluster();
+  wait_for_cluster();
+#endif
+}
+
 class TileResults {
   static constexpr int OWNERS = CLUSTERED ? SPLIT : 1;  // each finishes a band of the tile's rows
   static constexpr int OWNED_ROWS = CEIL_DIV(BLOCK_ROWS, OWNERS);
@@ -62,11 +79,7 @@ class TileResults {
   }
 
  public:
-  DEVICE TileResults(const Pointers& p, const Tile& tile) : p(p), tile(tile) {
-#if CLUSTERED
-    announce_to_cluster();
-#endif
-  }
+  DEVICE TileResults(const Pointers& p, const Tile& tile) : p(p), tile(tile) {}
 
   // Call before the main loop, which then hides the latency of bias and residual.
   DEVICE void fetch_epilogue_inputs() {

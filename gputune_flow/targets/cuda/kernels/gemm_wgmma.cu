@@ -133,6 +133,7 @@ DEVICE void consume(const Pointers& p, const Tile& tile, const Ring& ring, int g
 }
 
 KERNEL(THREADS + 32, RESIDENT_BLOCKS) run(const Pointers p, TENSOR_MAP_PARAMETER map) {
+  announce_block();
   const Tile tile;
   const Ring ring(tile);
   const int group = warpgroup_index();
@@ -147,7 +148,10 @@ KERNEL(THREADS + 32, RESIDENT_BLOCKS) run(const Pointers p, TENSOR_MAP_PARAMETER
     publish_signals();
   }
   sync_block();
-  // The producer's warp ends early, and the cluster's barriers do not count it.
-  if (!is_producer) consume(p, tile, ring, group);
-  else if (elect_one_lane()) produce(p, map, tile, ring);
+  if (is_producer) {
+    if (elect_one_lane()) produce(p, map, tile, ring);
+    sit_out_results();
+  } else {
+    consume(p, tile, ring, group);
+  }
 }

@@ -12,6 +12,7 @@ DEVICE char* shared_memory() {
 
 DEVICE unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
+DEVICE void sync_warp() { __syncwarp(); }
 DEVICE void sync_block() { __syncthreads(); }
 
 // A barrier for the block's first COUNT threads alone.
