@@ -16,6 +16,7 @@ DEVICE void announce_block() {
 DEVICE void sit_out_results() {
 #if CLUSTERED
   sync_warp();
+  begin_storing();
   wait_for_cluster();
   announce_to_cluster();
   wait_for_cluster();
