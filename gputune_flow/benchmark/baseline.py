@@ -136,11 +136,14 @@ class BaselineSearch:
         cutoff = _CLOSE_ENOUGH * (correct[0].median_ms or 0.0) if correct else 0.0
         finalists = [trial.setup for trial in correct if (trial.median_ms or 0.0) <= cutoff]
         default = Setup(self._path, self._native, bound=self._on_gpu and case.stays_on_device)
+        finalists = finalists[:_MOST_FINALISTS]
+        if not self._on_gpu and any(x.optimize and not x.rewrite for x in finalists):
+            finalists.append(default)  # on the CPU it is as good a rival, and at times the faster
         tensorrt = list(self._try_tensorrt(case))
         return Screening(
             limits,
             [trial.result(limits) for trial in (*trials, *tensorrt)],
-            finalists[:_MOST_FINALISTS],
+            finalists,
             default if correct else None,
             next((trial.setup for trial in tensorrt if trial.is_correct(limits)), None),
             self._weight_bytes,
