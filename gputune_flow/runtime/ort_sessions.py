@@ -57,9 +57,18 @@ def import_onnxruntime(target: TargetName = "cpu") -> Any:
                 "This ONNX Runtime has no CUDA provider. Uninstall both onnxruntime and "
                 "onnxruntime-gpu, which overwrite each other, then install onnxruntime-gpu."
             )
+        _load_nvrtc()
         with contextlib.redirect_stdout(io.StringIO()):  # it prints about optional libraries
             onnxruntime.preload_dlls()
     return onnxruntime
+
+
+def _load_nvrtc() -> None:
+    """ONNX Runtime would load NVRTC without its builtins, and then nothing could compile."""
+    with contextlib.suppress(ImportError, RuntimeError, OSError):  # then there is none to spoil
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        load_nvidia_dynamic_lib("nvrtc")
 
 
 def make_session(

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -20,3 +22,14 @@ def test_a_refused_model_is_a_session_error():
 def test_dimensions_can_be_fixed(layers_model):
     session = make_session(layers_model, SessionSettings(dimensions=(("batch", 4),)))
     assert session.get_inputs()[0].shape == [4, 64]
+
+
+def test_nvrtc_still_compiles_once_the_cuda_libraries_are_loaded():
+    program = """
+from gputune_flow.runtime.ort_sessions import import_onnxruntime
+from gputune_flow.targets.cuda.compiler import compile_source
+import_onnxruntime("cuda")
+print(compile_source("__global__ void run() {}", "sm_80")[1:4].decode())
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.stdout.strip() == "ELF", done.stderr
