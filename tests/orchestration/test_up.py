@@ -8,7 +8,10 @@ from gputune_flow.report import read_report
 from tests.orchestration.harness import ROOT, Api, Command, recorded, save_model
 
 
-@pytest.mark.parametrize("target", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize(
+    "target",
+    [pytest.param("cpu", marks=pytest.mark.extended), pytest.param("cuda", marks=pytest.mark.gpu)],
+)
 def test_an_on_demand_run_ends_with_its_report(target, tmp_path):
     homes = {"GPUTUNE_HOME": tmp_path / "gputune", "PREFECT_HOME": tmp_path / "prefect"}
     with Command(tmp_path, "up", "--port", 0, "--target", target, **homes) as up:
