@@ -23,6 +23,8 @@ from gputune_flow.report import read_report
 from gputune_flow.report.markdown import escape
 from tests.orchestration.harness import ROOT, Api, Command, save_model, wait_for
 
+pytestmark = pytest.mark.extended
+
 POOLS = {"gputune-gpu", "second"}
 LONG = {"trials": 500, "time_budget": "10m"}
 
@@ -181,7 +183,6 @@ def test_set_up_is_idempotent_and_agrees_with_prefect_yaml(fleet):
     assert "fp16" in form["properties"]["precision"]["enum"]
 
 
-@pytest.mark.extended
 @pytest.mark.parametrize("how", ["cancelled", "killed"])
 def test_children_stop_with_their_parent(fleet, how, tmp_path):
     channels = {"cancelled": 48, "killed": 56}[how]
@@ -202,7 +203,6 @@ def test_children_stop_with_their_parent(fleet, how, tmp_path):
     wait_for(lambda: not any(each.family("run_process") for each in fleet.workers), "runs to end")
 
 
-@pytest.mark.extended
 def test_a_shard_whose_host_dies_goes_on_elsewhere(fleet, tmp_path):
     with fleet.worker("doomed", "spare") as doomed:
         doomed.ready()
@@ -234,7 +234,6 @@ def test_a_shard_whose_host_dies_goes_on_elsewhere(fleet, tmp_path):
     assert any("its worker stopped answering" in note for note in report.notes)
 
 
-@pytest.mark.extended
 def test_failures_are_each_models_own(fleet, tmp_path):
     save_model(tmp_path / "net.onnx")
     (tmp_path / "nightly.yaml").write_text(
@@ -271,7 +270,6 @@ def test_failures_are_each_models_own(fleet, tmp_path):
     wait_for(lambda: len(fleet.api.events("gputune.model.failed")) >= 4, "the events")
 
 
-@pytest.mark.extended
 def test_the_deadline_ends_the_night(fleet, tmp_path):
     save_model(tmp_path / "net.onnx")
     (tmp_path / "nightly.yaml").write_text(
@@ -285,7 +283,6 @@ def test_the_deadline_ends_the_night(fleet, tmp_path):
         fleet.api.ended(shard)
 
 
-@pytest.mark.extended
 def test_a_local_run_uses_the_configured_server(fleet, tmp_path):
     model = save_model(tmp_path / "local.onnx")
     with Command(tmp_path, "tune", model, "--target", "cpu", "--trials", 1) as tune:
@@ -295,7 +292,6 @@ def test_a_local_run_uses_the_configured_server(fleet, tmp_path):
     assert len(fleet.api.artifacts(run)) == 1
 
 
-@pytest.mark.extended
 def test_runs_that_die_with_their_machine_are_marked_as_crashed(fleet, tmp_path):
     """It comes last: it ends the fleet's workers."""
     earlier = {each.id: each.state for each in fleet.api.read_flow_runs() if each.state.is_final()}
