@@ -31,7 +31,7 @@ def make_cases(
     """One for each variant."""
     threads = usable_threads()
     session = make_session(
-        source.path, SessionSettings(optimize=False, threads=threads, spin=False)
+        source.path, SessionSettings(optimize=False, threads=threads, spin="never")
     )
     cases = []
     for variant in source.variants:

@@ -11,6 +11,7 @@ from gputune_flow.benchmark.subject import Subject
 from gputune_flow.benchmark.truth import make_cases
 from gputune_flow.pipeline.build import assemble, with_checks
 from gputune_flow.pipeline.extract import Extracted
+from gputune_flow.pipeline.optimised_segments import with_optimised_segments
 from gputune_flow.pipeline.options import TuningOptions
 from gputune_flow.pipeline.refine import Refined, refine
 from gputune_flow.pipeline.reporting import (
@@ -58,6 +59,7 @@ def finish(
 
         announce("verifying")
         screened = screened_cases()
+        bundle = with_optimised_segments(bundle, spec, screened)
         load = partial(Engine, bundle, spec)
         tuned = Subject(load())
         shapes = [untimed_result(case, tuned, screening) for case, screening in screened]

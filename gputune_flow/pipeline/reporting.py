@@ -165,6 +165,13 @@ def _shape_warnings(shape: ShapeResult, manifest: Manifest) -> Iterator[str]:
             f"No ONNX Runtime set-up is correct in {asked} for {shape.label}, so the baseline "
             f"runs in {baseline.precision}."
         )
+    plainest = next(iter(shape.setups), None)
+    if shape.verdict == "incorrect" and plainest and plainest.status == "incorrect":
+        yield (
+            f"ONNX Runtime in {plainest.precision}, with its optimiser on, is outside the limits "
+            f"too for {shape.label}, so the model may magnify rounding errors. Try real --inputs, "
+            "a higher --precision, or a --tolerance that suits the model."
+        )
     if shape.tuned and shape.setups and not baseline:
         yield f"No ONNX Runtime set-up ran correctly for {shape.label}, so there is no baseline."
     if baseline and any(each.status == "failed" for each in shape.setups):

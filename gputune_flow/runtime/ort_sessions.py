@@ -6,7 +6,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, Literal
 
 from gputune_flow.errors import BadInputError, GputuneError
 from gputune_flow.workloads import TargetName
@@ -29,7 +29,7 @@ class SessionSettings:
     target: TargetName = "cpu"
     optimize: bool = True
     threads: int = 0
-    spin: bool = True  # whether idle threads spin
+    spin: Literal["always", "during a run", "never"] = "always"  # when idle threads spin
     dimensions: tuple[tuple[str, int], ...] = ()  # sizes for the model's symbolic dimensions
     # The rest matters on CUDA only.
     device_index: int = 0
@@ -119,8 +119,10 @@ def _session_options(onnxruntime: Any, settings: SessionSettings) -> Any:
         options.add_free_dimension_override_by_name(name, size)
     if not settings.optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    if not settings.spin:
+    if settings.spin == "never":
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    elif settings.spin == "during a run":
+        options.add_session_config_entry("session.force_spinning_stop", "1")
     if settings.target == "cuda" and not settings.cpu_nodes:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     return options

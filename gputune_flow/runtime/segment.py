@@ -147,7 +147,7 @@ def _open_session(step: SegmentRun, blobs: Blobs, workspace: Workspace) -> tuple
         workspace.spec.target,
         optimize=step.optimize,
         threads=workspace.device.info.units if on_cpu else 0,
-        spin=False,
+        spin="during a run" if on_cpu else "never",  # afterwards our kernels need the cores
         device_index=workspace.spec.index,
         stream=workspace.stream.handle,
         tf32=workspace.precision != "fp32",

@@ -14,6 +14,7 @@ from gputune_flow.pipeline.reporting import summarise_search
 from gputune_flow.pipeline.tune import tune_shard
 from gputune_flow.pipeline.verify import verify
 from gputune_flow.report import read_report, to_markdown
+from gputune_flow.runtime.bundle import open_bundle
 from gputune_flow.search.summary import ShardSummary
 from gputune_flow.targets.cpu.stream import CpuStream
 from gputune_flow.workloads import DeviceSpec
@@ -26,6 +27,7 @@ from tests.runtime.building import (
     assert_same,
     extract_from,
     layers_feed,
+    normal,
     save_model,
     truth,
 )
@@ -85,6 +87,7 @@ def test_an_incorrect_build_is_reported_and_never_replaces_a_bundle(layers, tmp_
     assert (report.verdict, report.bundle, report.speedup) == ("incorrect", None, None)
     assert (out / "model.gputune").read_bytes() == published
     assert any("earlier run" in warning for warning in report.warnings)
+    assert not any("magnify" in warning for warning in report.warnings)
     assert (
         f"The verdict was {good.verdict}, and is now incorrect" in (out / "report.html").read_text()
     )
@@ -186,3 +189,41 @@ def test_a_classifier_with_strings_and_maps_is_verified_from_its_bundle(tmp_path
     (accuracy,) = verify(tmp_path).values()
     assert accuracy.correct
     assert [output.rule for output in accuracy.outputs] == ["near_ties", "relative_l2", "exact"]
+
+
+def test_a_model_that_magnifies_rounding_is_incorrect_and_the_report_says_why(tmp_path):
+    text = """chaotic (float[1, 8, 6, 6] x) => (float[1, 8, 6, 6] y) {
+        filtered = Conv(x, w)
+        scaled = BatchNormalization(filtered, gain, shift, shift, variance)
+        y = Sin(scaled)
+    }"""
+    weights = {
+        "w": (8, 8, 1, 1),
+        "gain": 1e7 * normal(8),
+        "shift": (8,),
+        "variance": normal(8) ** 2,
+    }
+    extracted = extract_from(save_model(tmp_path / "m.onnx", text, weights))
+    report = finish(extracted, CPU, None, [], tmp_path)
+    assert (report.verdict, report.bundle) == ("incorrect", None)
+    assert any("may magnify rounding" in warning for warning in report.warnings)
+
+
+@pytest.mark.parametrize(
+    ("more", "tolerance", "optimised"),
+    [("Identity", None, True), ("Identity", 1e-12, False), ("RandomNormalLike", None, False)],
+)
+def test_segments_are_optimised_only_if_shown_to_be_correct(tmp_path, more, tolerance, optimised):
+    # ONNX Runtime folds the gains into the weights, which rounds differently.
+    text = f"""cube (float[1, 8, 4, 4, 4] x) => (float[1, 8, 4, 4, 4] y, float[1, 8, 4, 4, 4] z) {{
+        filtered = Conv(x, w)
+        scaled = Mul(filtered, gains)
+        y = Conv(scaled, w)
+        z = {more}(x)
+    }}"""
+    weights = {"w": (8, 8, 1, 1, 1), "gains": (8, 1, 1, 1)}
+    model = save_model(tmp_path / "m.onnx", text, weights)
+    report = finish(extract_from(model, tolerance=tolerance), CPU, None, [], tmp_path)
+    with open_bundle(report.bundle) as bundle:
+        assert {segment.optimize for segment in bundle.manifest.plans[0].segments} == {optimised}
+    assert all(result.correct for result in verify(tmp_path).values())
