@@ -1,5 +1,6 @@
 """Real `gputune` processes and a real Prefect server, as the tests see them."""
 
+import itertools
 import os
 import signal
 import sqlite3
@@ -30,6 +31,17 @@ def save_model(path, channels=8, seed=0, blocks=0):
     for _ in range(blocks):
         image = builder.residual_block(image, channels, channels, stride=1)
     onnx.save(builder.classifier(image, channels=channels, classes=4, side=16), path)
+    return path
+
+
+def save_slow_model(path, channels=64):
+    """For runs that a test stops. A few convolutions are searched to the end within seconds."""
+    builder = NetworkBuilder(seed=0)
+    widths = [3, *range(channels, channels + 24 * 8, 8)]
+    image = "image"
+    for inputs, outputs in itertools.pairwise(widths):
+        image = builder.node("Relu", builder.conv_norm(image, inputs, outputs, window=3, stride=1))
+    onnx.save(builder.classifier(image, channels=widths[-1], classes=4, side=16), path)
     return path
 
 

@@ -21,7 +21,7 @@ from gputune_flow.pipeline.releases import Series
 from gputune_flow.records.store import open_store
 from gputune_flow.report import read_report
 from gputune_flow.report.markdown import escape
-from tests.orchestration.harness import ROOT, Api, Command, save_model, wait_for
+from tests.orchestration.harness import ROOT, Api, Command, save_model, save_slow_model, wait_for
 
 pytestmark = pytest.mark.extended
 
@@ -185,9 +185,9 @@ def test_set_up_is_idempotent_and_agrees_with_prefect_yaml(fleet):
 
 @pytest.mark.parametrize("how", ["cancelled", "killed"])
 def test_children_stop_with_their_parent(fleet, how, tmp_path):
-    channels = {"cancelled": 48, "killed": 56}[how]
+    channels = {"cancelled": 65, "killed": 67}[how]  # so that no test finds another's records
     for number in (0, 1):
-        save_model(tmp_path / f"{number}.onnx", channels + number)
+        save_slow_model(tmp_path / f"{number}.onnx", channels + number)
     (tmp_path / "nightly.yaml").write_text(f"defaults: {LONG}\nmodels: [0.onnx, 1.onnx]")
     run = fleet.api.trigger("nightly/nightly", file=str(tmp_path / "nightly.yaml"))
     fleet.api.tuning_shards(run, 2)
@@ -208,7 +208,7 @@ def test_a_shard_whose_host_dies_goes_on_elsewhere(fleet, tmp_path):
         doomed.ready()
         run = fleet.api.trigger(
             "tune-model/on-demand",
-            model=str(save_model(tmp_path / "net.onnx", channels=64)),
+            model=str(save_slow_model(tmp_path / "net.onnx")),
             pool_tags=["SPARE"],
             trials=500,
             time_budget="40s",
@@ -295,7 +295,7 @@ def test_a_local_run_uses_the_configured_server(fleet, tmp_path):
 def test_runs_that_die_with_their_machine_are_marked_as_crashed(fleet, tmp_path):
     """It comes last: it ends the fleet's workers."""
     earlier = {each.id: each.state for each in fleet.api.read_flow_runs() if each.state.is_final()}
-    save_model(tmp_path / "net.onnx", channels=72)
+    save_slow_model(tmp_path / "net.onnx", channels=69)
     (tmp_path / "nightly.yaml").write_text(
         f"defaults: {LONG}\nmodels: [{{model: net.onnx, pool_tags: second}}]"
     )

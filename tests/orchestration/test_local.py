@@ -11,15 +11,15 @@ from gputune_flow.pipeline.extract import extract
 from gputune_flow.pipeline.options import ModelOptions, TuningOptions
 from gputune_flow.records.store import Store
 from gputune_flow.report import read_report
-from tests.orchestration.harness import Command, recorded, save_model
+from tests.orchestration.harness import Command, recorded, save_model, save_slow_model
 
 
 @pytest.fixture
 def tune(tmp_path):
-    def start(*arguments, channels=8, **environment):
+    def start(*arguments, save=save_model, **environment):
         return Command(
             tmp_path,
-            *("tune", save_model(tmp_path / "net.onnx", channels), "--target", "cpu"),
+            *("tune", save(tmp_path / "net.onnx"), "--target", "cpu"),
             *("--out", "out", *arguments),
             GPUTUNE_HOME=tmp_path / "gputune",
             PREFECT_HOME=tmp_path / "prefect",
@@ -56,7 +56,7 @@ def test_a_quiet_run_is_recorded_in_prefect_and_leaves_nothing_running(tune, tmp
 
 @pytest.mark.parametrize("how", ["ctrl-c", pytest.param("kill", marks=pytest.mark.extended)])
 def test_a_stopped_run_leaves_no_process(tune, tmp_path, how):
-    with tune("--trials", 500, "--time-budget", "10m", channels=64) as command:
+    with tune("--trials", 500, "--time-budget", "10m", save=save_slow_model) as command:
         command.wait_until(lambda: has_trials(tmp_path), "the first trial")
         assert command.family("server_process")
         if how == "ctrl-c":

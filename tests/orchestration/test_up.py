@@ -5,7 +5,7 @@ import re
 import pytest
 
 from gputune_flow.report import read_report
-from tests.orchestration.harness import ROOT, Api, Command, recorded, save_model
+from tests.orchestration.harness import ROOT, Api, Command, recorded, save_slow_model
 
 
 @pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_an_on_demand_run_ends_with_its_report(target, tmp_path):
 
 @pytest.mark.extended
 def test_ctrl_c_ends_the_runs_that_are_under_way(tmp_path):
-    model = save_model(tmp_path / "net.onnx", channels=64)
+    model = save_slow_model(tmp_path / "net.onnx")
     (tmp_path / "list.yaml").write_text(
         f"models: [{{model: {model}, trials: 500, time_budget: 9m}}]"
     )
