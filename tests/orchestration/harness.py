@@ -35,7 +35,7 @@ def save_model(path, channels=8, seed=0, blocks=0):
 
 
 def save_slow_model(path, channels=64):
-    """For runs that a test stops. A few convolutions are searched to the end within seconds."""
+    """For runs that must last: the searches of `save_model`'s tasks all end within seconds."""
     builder = NetworkBuilder(seed=0)
     widths = [3, *range(channels, channels + 24 * 8, 8)]
     image = "image"

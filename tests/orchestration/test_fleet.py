@@ -79,10 +79,11 @@ def nights(fleet):
     file = fleet.folder / "nightly.yaml"
     file.write_text(
         "bundles: kept\n"
-        "defaults: {trials: 2, time_budget: 5m, least_speedup: 0}\n"
+        "defaults: {trials: 3, time_budget: 5m, least_speedup: 0}\n"
         "models: [steady.onnx, {model: retrained.onnx, keep_searching: false}]\n"
     )
-    save_model(fleet.folder / "steady.onnx", channels=8)
+    # Its shards must outlast the seconds by which two workers differ in starting them.
+    save_slow_model(fleet.folder / "steady.onnx", channels=70)
     runs = []
     for seed in (0, 1):
         save_model(fleet.folder / "retrained.onnx", channels=12, seed=seed)

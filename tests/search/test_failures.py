@@ -11,6 +11,7 @@ import pytest
 
 from benchmarks.kill_and_resume import kill_once, resume_to_the_end
 from gputune_flow.measure import runner
+from gputune_flow.measure.device_process import DeviceProcess
 from gputune_flow.measure.harness import check_config
 from gputune_flow.measure.runner import KNOWN_GOOD
 from gputune_flow.pipeline.extract import extract
@@ -64,7 +65,15 @@ def test_a_device_that_starts_failing_is_blamed_and_no_config(monkeypatch, tmp_p
     crash = f'int access(const char *, int); if (!access("{marker}", 0)) __builtin_trap();'
     inject_statements(monkeypatch, crash)
     monkeypatch.setattr(runner, "FAILURES_IN_A_ROW", 3)
-    summary = tune(trials=8, on_progress=lambda _: marker.touch())
+    measure = DeviceProcess.measure
+
+    def measure_then_break(*arguments):  # in the device's thread, so before its next job starts
+        measurements = measure(*arguments)
+        marker.touch()
+        return measurements
+
+    monkeypatch.setattr(DeviceProcess, "measure", measure_then_break)
+    summary = tune(trials=8)
     assert "known-good kernel fails" in summary.diagnosis
     assert summary.device.name in summary.diagnosis
     assert [trial.status for trial in stored_trials()] == ["ok"]
