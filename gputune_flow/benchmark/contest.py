@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from gputune_flow.benchmark.baseline import Screening
+from gputune_flow.benchmark.baseline import Screened, Screening
 from gputune_flow.benchmark.case import Case
 from gputune_flow.benchmark.footprint import with_footprint
 from gputune_flow.benchmark.peer import Peer, Setup
@@ -96,6 +96,10 @@ class Peers:
             for role, setup in roles.items()
             if setup and setup in blocks
         }
+
+
+def is_correct(subject: Subject, screened: Screened) -> bool:
+    return all(subject.check(case, screening.limits).correct for case, screening in screened)
 
 
 def untimed_result(case: Case, tuned: Subject, screening: Screening) -> ShapeResult:

@@ -74,7 +74,7 @@ def bench(
             screened = baselines.start(lambda: _fresh_cases(source, manifest, stored, inputs))()
             if profile:
                 build = UntunedBuild(_extracted(source, manifest), spec, manifest)
-                untuned, notes = build.load(screened), build.notes
+                untuned, notes = build.load(screened, manifest), build.notes
         shapes = [
             _bench_shape(bundle, case, screening, tuned, untuned, streams)
             for case, screening in screened

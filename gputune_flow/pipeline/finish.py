@@ -11,7 +11,6 @@ from gputune_flow.benchmark.subject import Subject
 from gputune_flow.benchmark.truth import make_cases
 from gputune_flow.pipeline.build import assemble, with_checks
 from gputune_flow.pipeline.extract import Extracted
-from gputune_flow.pipeline.optimised_segments import with_optimised_segments
 from gputune_flow.pipeline.options import TuningOptions
 from gputune_flow.pipeline.refine import Refined, refine
 from gputune_flow.pipeline.reporting import (
@@ -20,6 +19,7 @@ from gputune_flow.pipeline.reporting import (
     search_warnings,
     summarise_search,
 )
+from gputune_flow.pipeline.segment_settings import with_settled_segments
 from gputune_flow.pipeline.tune import refine_seconds, time_budget
 from gputune_flow.pipeline.untuned import UntunedBuild
 from gputune_flow.report import Report, write_report
@@ -59,7 +59,7 @@ def finish(
 
         announce("verifying")
         screened = screened_cases()
-        bundle = with_optimised_segments(bundle, spec, screened)
+        bundle = with_settled_segments(bundle, spec, screened)
         load = partial(Engine, bundle, spec)
         tuned = Subject(load())
         shapes = [untimed_result(case, tuned, screening) for case, screening in screened]
@@ -67,7 +67,7 @@ def finish(
 
         if correct:
             announce("benchmarking")
-            untuned = untuned_build.load(screened)
+            untuned = untuned_build.load(screened, bundle.manifest)
             shapes = [
                 race(shape, case, tuned, untuned, screening, load)[0]
                 for shape, (case, screening) in zip(shapes, screened, strict=True)

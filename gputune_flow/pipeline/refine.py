@@ -20,6 +20,8 @@ from gputune_flow.plan.planner import Configs
 from gputune_flow.records.entries import ModelChoice
 from gputune_flow.records.store import open_store
 from gputune_flow.runtime.blobs import MemoryBlobs
+from gputune_flow.runtime.ort_sessions import SessionError
+from gputune_flow.runtime.segment import SegmentError
 from gputune_flow.targets.catalog import default_config
 from gputune_flow.targets.device import open_device
 from gputune_flow.workloads import Config, DeviceInfo, DeviceSpec, Precision, Task
@@ -111,14 +113,18 @@ class _Shape:
         self, tasks: list[Task], start: Configs, resumed: Configs, seed: int, deadline: float
     ) -> PassResult:
         rankings = _heaviest_first(tasks, self.device) if time.monotonic() < deadline else {}
+        unchanged = PassResult(dict(start), 0, None, None)
         if time.monotonic() >= deadline or not has_alternatives(start, rankings):
-            return PassResult(dict(start), 0, None, None)
+            return unchanged
         source, files = self.extracted.source, self.extracted.options.inputs
         feed = sample_inputs(source, self.variant, files, seed)[0]
         with CompilePool(self.spec.target, self.device.architecture) as pool:
             library = KernelLibrary(self.device, pool, MemoryBlobs())
             precision = self.extracted.precision
-            model = LiveModel(self.program, library, start, self.spec, precision, feed)
+            try:
+                model = LiveModel(self.program, library, start, self.spec, precision, feed)
+            except (SegmentError, SessionError):  # the build moves that segment, or reports it
+                return unchanged
             return last_pass(model, start, resumed, rankings, deadline)
 
 

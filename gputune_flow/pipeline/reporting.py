@@ -39,6 +39,7 @@ def make_report(
     found = [
         *warnings,
         *_sharing(engine.spec),
+        *_cpu_segment_warnings(manifest),
         *subject.startup_warnings(first.median_ms / 1e3 if first else 0.0),
         *(warning for shape in shapes for warning in _shape_warnings(shape, manifest)),
     ]
@@ -156,6 +157,17 @@ def _sharing(spec: DeviceSpec) -> list[str]:
     from gputune_flow.targets.cuda.inventory import sharing
 
     return sharing(spec)
+
+
+def _cpu_segment_warnings(manifest: Manifest) -> Iterator[str]:
+    moved = [step for plan in manifest.plans for step in plan.segments if step.on_cpu]
+    if ops := dict.fromkeys(node.op_type for step in moved for node in step.nodes):
+        yield (
+            "ONNX Runtime's CUDA provider fails or is incorrect on some fallback nodes, so their "
+            f"segments run on the CPU, which is slow. They hold {', '.join(ops)}."
+        )
+    if manifest.any_shape and manifest.any_shape.segments[0].on_cpu:
+        yield "Other shapes run on the CPU: ONNX Runtime's CUDA provider cannot run this model."
 
 
 def _shape_warnings(shape: ShapeResult, manifest: Manifest) -> Iterator[str]:

@@ -1,10 +1,12 @@
 """The build with default configs, which shows what compiling gave and what tuning gave."""
 
 from gputune_flow.benchmark.baseline import Screened
+from gputune_flow.benchmark.contest import is_correct
 from gputune_flow.benchmark.subject import Subject
 from gputune_flow.errors import GputuneError
 from gputune_flow.pipeline.build import assemble
 from gputune_flow.pipeline.extract import Extracted
+from gputune_flow.pipeline.segment_settings import with_segments_as_in
 from gputune_flow.records.entries import Trial
 from gputune_flow.records.store import open_store
 from gputune_flow.runtime.bundle import Bundle
@@ -42,14 +44,14 @@ class UntunedBuild:
         except GputuneError as error:
             self._give_up(str(error))
 
-    def load(self, screened: Screened) -> Subject | None:
+    def load(self, screened: Screened, tuned: Manifest) -> Subject | None:
         """Call it once. None unless it loads and is correct."""
         bundle, self._bundle = self._bundle, None
         if bundle is None:
             return None
         try:
-            subject = Subject(Engine(bundle, self._spec))
-            if all(subject.check(case, each.limits).correct for case, each in screened):
+            subject = Subject(Engine(with_segments_as_in(bundle, tuned), self._spec))
+            if is_correct(subject, screened):
                 return subject
             self._give_up("its outputs are outside the limits.")
         except GputuneError as error:

@@ -72,6 +72,7 @@ class SegmentRun:
     nodes: tuple[Fallback, ...]
     after: tuple[int, ...]
     optimize: bool = False  # whether ONNX Runtime may rewrite the graph
+    on_cpu: bool = False  # in its CPU provider, on copies of the tensors, whatever the target
     kind: Literal["segment"] = "segment"
 
 

@@ -40,7 +40,8 @@ class Segment:
         self.captured = False
         self._step = step
         self._place = (workspace.spec.target, workspace.spec.index)
-        self._numeric = all(tensor.is_numeric for tensor in (*step.inputs, *step.outputs))
+        numeric = all(tensor.is_numeric for tensor in (*step.inputs, *step.outputs))
+        self._is_bound = numeric and not step.on_cpu  # I/O binding takes no strings or sequences
         self._waiting = run_options(own_graph=False)
         self._queueing = run_options(own_graph=False, synchronize=False)
 
@@ -48,7 +49,7 @@ class Segment:
         # Binding copies an input at once if a node on the CPU reads it, so it must be ready.
         self._workspace.stream.synchronize()
         try:
-            if self._numeric:
+            if self._is_bound:
                 self._run_bound(values)
             else:
                 self._run_on_host(values)
@@ -108,7 +109,6 @@ class Segment:
         return (tensor.name, *self._place, np.dtype(tensor.dtype), tensor.shape, address)
 
     def _run_on_host(self, values: Values) -> None:
-        """I/O binding takes no strings, sequences or maps."""
         workspace = self._workspace
         feed = {}
         for tensor in self._step.inputs:
@@ -142,6 +142,9 @@ def memory_of(value: Any, tensor: TensorSpec) -> tuple[int, tuple[int, ...], Any
 
 def _open_session(step: SegmentRun, blobs: Blobs, workspace: Workspace) -> tuple[Any, bool]:
     """The session, and whether nothing that it does would be missing from a captured graph."""
+    if step.on_cpu:
+        settings = SessionSettings(optimize=step.optimize, spin="during a run")
+        return session_for(step.model, blobs, settings), False
     on_cpu = workspace.spec.target == "cpu"
     settings = SessionSettings(
         workspace.spec.target,
