@@ -1,13 +1,16 @@
 """ONNX Runtime's own offline tools: the transformer optimiser and the float16 converter."""
 
+import tempfile
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx_ir as ir
 from onnx import helper, numpy_helper
+
+from gputune_flow.runtime.ort_sessions import CPU_PROVIDER, import_onnxruntime
 
 _FUSIBLE = {"Erf", "Gelu", "LayerNormalization", "Sqrt", "Tanh"}  # parts of GELU and of norms
 _FUSED_DOMAIN = "com.microsoft"
@@ -26,11 +29,16 @@ class Rewrite:
     heads: int = 0  # 0 lets the optimiser find them
     hidden_size: int = 0
     raw_mask: bool = False  # by default, fused attention takes a mask for padding on the right
+    folded: bool = False  # whether ONNX Runtime's basic optimisations come first
 
     def describe(self) -> str:
         variety = f"{self.family}, raw mask" if self.raw_mask else self.family
-        steps = [f"transformer optimiser ({variety})"] if self.family else []
-        return ", ".join([*steps, "converted to float16"] if self.float16 else steps)
+        steps = {
+            "constants folded": self.folded,
+            f"transformer optimiser ({variety})": self.family,
+            "converted to float16": self.float16,
+        }
+        return ", ".join(step for step, taken in steps.items() if taken)
 
 
 def rewrites_for(graph: ir.Graph, float16: bool) -> list[Rewrite]:
@@ -43,7 +51,8 @@ def rewrites_for(graph: ir.Graph, float16: bool) -> list[Rewrite]:
         # GPT-2's attention splits one projection, and the optimiser must be told its sizes.
         if "Split" in ops and (sizes := _attention_sizes(graph)):
             rewrites.append(Rewrite(float16, "gpt2", *sizes))
-    return rewrites
+    # Folding lets some of the optimiser's patterns match, and hides others.
+    return rewrites + [replace(each, folded=True) for each in rewrites if each.family]
 
 
 def write_rewritten(source: Path, rewrite: Rewrite, destination: Path) -> bool:
@@ -53,7 +62,10 @@ def write_rewritten(source: Path, rewrite: Rewrite, destination: Path) -> bool:
     """
     from onnxruntime.transformers.optimizer import FusionOptions, OnnxModel, optimize_by_fusion
 
-    proto = onnx.load(source, format="protobuf")
+    if rewrite.folded:
+        proto = _load_folded(source, destination.parent)
+    else:
+        proto = onnx.load(source, format="protobuf")
     _fix_default_weights(proto)
     _spell_constants_as_tensors(proto.graph)
     if rewrite.family:
@@ -73,6 +85,22 @@ def write_rewritten(source: Path, rewrite: Rewrite, destination: Path) -> bool:
         str(destination), use_external_data_format=True, size_threshold=1 << 16
     )
     return True
+
+
+def _load_folded(source: Path, scratch: Path) -> onnx.ModelProto:
+    """The optimiser's own first step, whose code imports PyTorch."""
+    onnxruntime = import_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.add_session_config_entry(
+        "session.optimized_model_external_initializers_file_name", "weights"
+    )
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        options.optimized_model_filepath = str(Path(folder, "folded.onnx"))
+        onnxruntime.InferenceSession(
+            source, options, providers=[CPU_PROVIDER], disabled_optimizers=["ConstantSharing"]
+        )
+        return onnx.load(options.optimized_model_filepath)
 
 
 def _fix_default_weights(proto: onnx.ModelProto) -> None:

@@ -1,4 +1,5 @@
 import time
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -54,10 +55,8 @@ def searching_as_for_a_gpu(source, target):
 
 def test_the_transformer_optimiser_is_tried_where_it_applies(block):
     screening = screen(block)
-    assert [(each.status, "optimiser" in each.setup) for each in screening.results] == [
-        ("correct", False),
-        ("correct", True),
-    ]
+    tried = [(x.status, "optimiser" in x.setup, "folded" in x.setup) for x in screening.results]
+    assert tried == [("correct", False, False), ("correct", True, False), ("correct", True, True)]
     fastest = min(screening.results, key=lambda each: each.median_ms)
     assert screening.finalists[0].describe() == fastest.setup
     assert screening.default.describe() == "default settings"
@@ -65,12 +64,14 @@ def test_the_transformer_optimiser_is_tried_where_it_applies(block):
     assert rewrites_for(cnn.variants[0].model.graph, float16=False) == [Rewrite()]
 
 
-def test_converted_models_compute_in_float16_and_keep_their_own_types(block, tmp_path):
+@pytest.mark.parametrize("folded", [False, True])
+def test_converted_models_compute_in_float16_and_keep_their_own_types(block, tmp_path, folded):
     old_export = load_source(str(CASES / "opset8_softmax_weight_inputs.onnx"))
     calls = IsolatedCalls()
     for number, source in enumerate((block, old_export)):
         (case,) = make_cases(source, "fp16")
-        rewrite = rewrites_for(source.variants[0].model.graph, float16=True)[-1]
+        rewrites = rewrites_for(source.variants[0].model.graph, float16=True)
+        rewrite = replace(rewrites[-1], folded=folded)
         path = tmp_path / f"{number}.onnx"
         assert calls.call(write_rewritten, source.path, rewrite, path, timeout=120)
         graph = onnx.load(path).graph
@@ -81,6 +82,22 @@ def test_converted_models_compute_in_float16_and_keep_their_own_types(block, tmp
             case.truth, [peer.infer(x.inputs) for x in case.truth.samples], case.limits
         )
         assert accuracy.correct and accuracy.worst.error > 1e-5
+    calls.close()
+
+
+def test_folding_first_leaves_no_arithmetic_on_shapes(tmp_path):
+    scaled = """sizes = Shape<start = 2>(x)
+        width = Cast<to = 1>(sizes)
+        root = Sqrt(width)
+        scaled = Div(x, root)
+        product = MatMul(scaled, weights)"""
+    text = BLOCK.replace("batch", "1").replace("product = MatMul(x, weights)", scaled)
+    source = save_model(tmp_path / "m.onnx", text, BLOCK_WEIGHTS)
+    calls = IsolatedCalls()
+    for folded in (False, True):
+        path, rewrite = tmp_path / f"{folded}.onnx", Rewrite(True, "bert", folded=folded)
+        assert calls.call(write_rewritten, source, rewrite, path, timeout=120)
+        assert ("Sqrt" in {node.op_type for node in onnx.load(path).graph.node}) != folded
     calls.close()
 
 
