@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gputune_flow.errors import BadInputError, GputuneError
+from gputune_flow.kernels.template import Kernel
 from gputune_flow.measure.child import Child, ChildDiedError
 from gputune_flow.measure.jobs import Built, Job, Measurement
 from gputune_flow.records.entries import Failure
@@ -58,8 +59,8 @@ class DeviceProcess:
         self.info, self.driver_version = answer
         return child
 
-    def prepare(self, workload: Workload) -> None:
-        self._ask("prepare", workload)
+    def prepare(self, workload: Workload, kernel: Kernel) -> None:
+        self._ask("prepare", workload, kernel.packings)
 
     def measure(self, job: Job, built: Sequence[Built], known_good: Compiled) -> list[Measurement]:
         """One for each config. A failure counts only if the known-good kernel works after it."""

@@ -4,15 +4,14 @@ import resource
 import signal
 import sys
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from gputune_flow.devices.device import open_device
 from gputune_flow.errors import BadInputError
 from gputune_flow.measure.child import connect_to_parent
-from gputune_flow.measure.examples import make_examples
-from gputune_flow.measure.harness import Examples, Harness, KernelTiming, Loaded, WrongResultError
+from gputune_flow.measure.harness import Harness, KernelTiming, Loaded, Packings, WrongResultError
 from gputune_flow.measure.jobs import Built, Job, Measurement
 from gputune_flow.workloads import DeviceInfo, DeviceSpec, Workload
 
@@ -36,15 +35,13 @@ class DeviceWorker:
         self._warming = (
             self._harness.workspace.warm_up(self._threads) if spec.traits.has_own_memory else []
         )
-        self._coming: dict[str, Future[Examples]] = {}
 
     def describe(self) -> tuple[DeviceInfo, str]:
         return self._device.info, self._device.driver_version
 
-    def prepare(self, workload: Workload) -> None:
-        """Start on the workload's reference, so that it is ready when its kernel has compiled."""
-        if workload.key not in self._harness.examples and workload.key not in self._coming:
-            self._coming[workload.key] = self._threads.submit(make_examples, workload)
+    def prepare(self, workload: Workload, packings: Packings) -> None:
+        """Start on the reference and the weights, to be ready when the kernel has compiled."""
+        self._threads.submit(self._harness.prepare, workload, packings)
 
     def measure(self, job: Job, built: Sequence[Built]) -> list[Measurement] | Measurement:
         """A measurement for each config, or the one failure that ended the job."""
@@ -71,8 +68,6 @@ class DeviceWorker:
     def _measure(self, job: Job, built: Sequence[Built]) -> list[Measurement]:
         workload, info = job.workload, self._device.info
         wait(self._warming)
-        if coming := self._coming.pop(workload.key, None):
-            self._harness.examples.obtain(workload.key, coming.result)
         self._seconds_for_each_run = (
             SLOWEST_TOLERATED * job.usual_seconds
             if job.usual_seconds

@@ -9,50 +9,57 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from gputune_flow.measure.bounds import Bounds, output_bounds
-from gputune_flow.measure.repetition import few_samples, repeat_into
-from gputune_flow.workloads import Attention, Conv, Expression, Matmul, Operand, Scatter, Workload
+from gputune_flow.measure.images import (
+    GUARD_BYTES,
+    NAN_BYTE,
+    POISON_BYTE,
+    Image,
+    blank_image,
+    view_in,
+)
+from gputune_flow.measure.repetition import Repeats, make_periodic, shorten, stretch
+from gputune_flow.workloads import (
+    Attention,
+    Conv,
+    Expression,
+    Matmul,
+    Operand,
+    Pool,
+    Scatter,
+    Workload,
+)
 from gputune_flow.workloads.sizes import as_fixed, largest
 
 SMALL_SHARE = 0.13  # of a range; it seldom gives a round size
-GUARD_BYTES = 4096
-NAN_BYTE = 0xFF  # around inputs and in scratch: a float made of it spoils whatever uses it
-POISON_BYTE = 0x7B  # in outputs: huge in every type, and unlike NaN it can be compared
 
-_weights_in_use: WeakValueDictionary[str, np.ndarray] = WeakValueDictionary()
+_weights_in_use: WeakValueDictionary[str, Image] = WeakValueDictionary()
 
 
 @dataclass(frozen=True, eq=False)
 class Expectation:
     """Bounds for an output's whole image, in which guard bands and gaps must keep their poison."""
 
-    low: np.ndarray
-    high: np.ndarray
-    numbers: int  # how many elements must lie within their bounds
-    nans: int  # how many must be NaN; for the undecided rest, `low` lies above `high`
+    low: Image
+    high: Image
+    nans: int  # how many elements must be NaN
+    undecided: int  # for these, `low` lies above `high`
+
+    @property
+    def numbers(self) -> int:
+        """How many elements must lie within their bounds."""
+        return self.low.nbytes // self.low.operand.itemsize - self.nans - self.undecided
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
     workload: Workload  # a fixed one
-    inputs: tuple[np.ndarray, ...]  # images
+    inputs: tuple[Image, ...]
     outputs: tuple[Expectation, ...]
 
     @property
     def nbytes(self) -> int:
-        return sum(x.nbytes for x in self.inputs) + sum(2 * x.low.nbytes for x in self.outputs)
-
-
-def image_bytes(size: int) -> int:
-    """An image is an operand's memory between two guard bands."""
-    return GUARD_BYTES + math.ceil(size / 256) * 256 + GUARD_BYTES
-
-
-def blank_image(size: int, byte: int) -> np.ndarray:
-    return np.full(image_bytes(size), byte, np.uint8)
-
-
-def view_in(image: np.ndarray, operand: Operand) -> np.ndarray:
-    return operand.view_of(image.view(np.uint8)[GUARD_BYTES:])
+        images = (*self.inputs, *(x for each in self.outputs for x in (each.low, each.high)))
+        return sum(image.short_memory.nbytes for image in images)
 
 
 def make_examples(workload: Workload) -> tuple[Example, Example]:
@@ -65,30 +72,6 @@ def make_examples(workload: Workload) -> tuple[Example, Example]:
 
 def _examples(workload: Workload) -> Iterator[Example]:
     """Two that share their constants."""
-    few = few_samples(workload)
-    for example in _random_examples(few):
-        yield example if few is workload else _repeated(example, few, workload)
-
-
-def _repeated(example: Example, few: Workload, workload: Workload) -> Example:
-    def repeat(image: np.ndarray, part: Operand, whole: Operand, byte: int) -> np.ndarray:
-        if part.span_bytes == whole.span_bytes:
-            return image
-        larger = blank_image(whole.span_bytes, byte)
-        repeat_into(larger[GUARD_BYTES:], whole, image.view(np.uint8)[GUARD_BYTES:], part)
-        return larger.view(image.dtype)
-
-    inputs = zip(example.inputs, few.inputs, workload.inputs, strict=True)
-    outputs = []
-    for old, *operands in zip(example.outputs, few.outputs, workload.outputs, strict=True):
-        low, high = (repeat(x, operands[0], operands[1], POISON_BYTE) for x in (old.low, old.high))
-        numbers = low.size if old.numbers == old.low.size else np.count_nonzero(low <= high)
-        nans = np.count_nonzero(np.isnan(low)) if old.nans else 0
-        outputs.append(Expectation(low, high, int(numbers), int(nans)))
-    return Example(workload, tuple(repeat(*each, NAN_BYTE) for each in inputs), tuple(outputs))
-
-
-def _random_examples(workload: Workload) -> Iterator[Example]:
     generator = np.random.default_rng(int(workload.key, 16))
     positive = False
     first = _example(workload, generator, positive)
@@ -101,7 +84,7 @@ def _random_examples(workload: Workload) -> Iterator[Example]:
 
 
 def _not_numbers(example: Example) -> int:
-    return sum(output.low.size - output.numbers for output in example.outputs)
+    return sum(output.nans + output.undecided for output in example.outputs)
 
 
 def _example(
@@ -110,31 +93,35 @@ def _example(
     positive: bool,
     constants_from: Example | None = None,
 ) -> Example:
-    images = [
-        constants_from.inputs[index]
-        if constants_from and operand.constant
-        else _random_image(workload, index, generator, positive)
-        for index, operand in enumerate(workload.inputs)
-    ]
+    short, repeats = shorten(workload)
+
+    def draw(index: int, generator: np.random.Generator) -> Image:
+        operand = short.inputs[index]
+        memory = _image(operand, _random_values(short, index, generator, positive))
+        return Image(memory, operand, workload.inputs[index], repeats[index])
+
+    def image_of(index: int) -> Image:
+        """A product's weights depend on their own kind alone, so a range's tasks share them."""
+        operand = workload.inputs[index]
+        if constants_from and operand.constant:
+            return constants_from.inputs[index]
+        if not (index == 1 and operand.constant and isinstance(short.operation, Conv | Matmul)):
+            return draw(index, generator)
+        kind = repr((operand, repeats[index], workload.precision, positive))
+        if (image := _weights_in_use.get(kind)) is None:
+            own = np.random.default_rng(zlib.crc32(kind.encode()))
+            image = _weights_in_use.setdefault(kind, draw(index, own))
+        return image
+
+    images = tuple(map(image_of, range(len(workload.inputs))))
+    values = [view_in(image.short_memory, image.short) for image in images]
     if isinstance(workload.operation, Scatter):
-        positions = view_in(images[1], workload.inputs[1])
-        positions[...] = np.sort(positions)
-    bounds = output_bounds(workload, list(map(view_in, images, workload.inputs)))
-    return Example(workload, tuple(images), tuple(map(_expectation, bounds, workload.outputs)))
-
-
-def _random_image(
-    workload: Workload, index: int, generator: np.random.Generator, positive: bool
-) -> np.ndarray:
-    """A product's weights depend on their own kind alone, so a range's tasks draw them once."""
-    operand = workload.inputs[index]
-    if not (index == 1 and operand.constant and isinstance(workload.operation, Conv | Matmul)):
-        return _image(operand, _random_values(workload, index, generator, positive))
-    kind = repr((operand, workload.precision, positive))
-    if (image := _weights_in_use.get(kind)) is None:
-        own = np.random.default_rng(zlib.crc32(kind.encode()))
-        _weights_in_use[kind] = image = _image(operand, _random_values(workload, 1, own, positive))
-    return image
+        values[1][...] = np.sort(values[1])
+    elif isinstance(workload.operation, Conv | Pool):
+        make_periodic(values[0], repeats[0])
+    bounds = output_bounds(short, values)
+    outputs = map(_expectation, bounds, short.outputs, workload.outputs, repeats[len(images) :])
+    return Example(workload, images, tuple(outputs))
 
 
 def _random_values(
@@ -197,17 +184,22 @@ def _image(operand: Operand, values: np.ndarray) -> np.ndarray:
     return image
 
 
-def _expectation(bounds: Bounds, operand: Operand) -> Expectation:
-    undecided = np.broadcast_to(bounds.undecided, as_fixed(operand.shape))
-    undecided_count = int(np.count_nonzero(bounds.undecided if bounds.is_flag else undecided))
+def _expectation(bounds: Bounds, short: Operand, operand: Operand, repeats: Repeats) -> Expectation:
+    def count(mask: np.ndarray) -> int:
+        if bounds.is_flag or not mask.any():
+            return int(mask.any())
+        return int(np.count_nonzero(stretch(np.broadcast_to(mask, undecided.shape), repeats)))
+
+    undecided = np.broadcast_to(bounds.undecided, as_fixed(short.shape))
+    undecided_count = count(bounds.undecided)
     images = []
     for values, impossible in ((bounds.low, 1), (bounds.high, 0)):
-        image = blank_image(operand.span_bytes, POISON_BYTE)
-        view = view_in(image, operand)
+        memory = blank_image(short.span_bytes, POISON_BYTE)
+        view = view_in(memory, short)
         if values.any() or not bounds.is_flag:
             view[...] = values
         if undecided_count:
             view[undecided] = impossible
-        images.append(image.view("uint8" if operand.dtype == "bool" else operand.dtype))
-    nans = int(np.count_nonzero(np.isnan(bounds.low) & ~undecided))
-    return Expectation(images[0], images[1], images[0].size - undecided_count - nans, nans)
+        images.append(Image(memory, short, operand, repeats))
+    nans = count(np.isnan(bounds.low) & ~bounds.undecided)
+    return Expectation(images[0], images[1], nans, undecided_count)

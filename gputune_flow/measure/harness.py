@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -16,18 +16,15 @@ from gputune_flow.devices.device import Call, Device, Replay
 from gputune_flow.errors import GputuneError
 from gputune_flow.kernels.catalog import make_kernel
 from gputune_flow.kernels.compile_cache import compile_cached
-from gputune_flow.kernels.template import Kernel
+from gputune_flow.kernels.template import Kernel, Packing
 from gputune_flow.measure.bounded_cache import BoundedCache
-from gputune_flow.measure.examples import (
+from gputune_flow.measure.examples import SMALL_SHARE, Example, Expectation, make_examples
+from gputune_flow.measure.images import (
     GUARD_BYTES,
     NAN_BYTE,
     POISON_BYTE,
-    SMALL_SHARE,
-    Example,
-    Expectation,
-    blank_image,
+    Image,
     image_bytes,
-    make_examples,
     view_in,
 )
 from gputune_flow.measure.trial_arena import TrialArena
@@ -41,6 +38,7 @@ HOPELESS = 2.5  # times the time to beat: such a kernel is not worth timing well
 _SIZES_BYTES = 256  # room for one point's sizes
 
 Examples = tuple[Example, Example]
+Packings = Mapping[int, Packing]
 # Surrounds each stretch in which a kernel runs, and is told how many times it will run.
 Watch = Callable[[int], AbstractContextManager[object]]
 
@@ -82,13 +80,14 @@ class Harness:
         self._on_gpu = on_gpu = TARGETS[device.info.target].has_own_memory
         host_bytes = psutil.virtual_memory().available // 6 if on_gpu else 192 << 20
         self.workspace = TrialArena(device, resident_bytes=12 << 30 if on_gpu else 32 << 20)
-        self.examples: BoundedCache[Examples] = BoundedCache(
+        self._made: BoundedCache[Examples] = BoundedCache(
             host_bytes, lambda pair: sum(example.nbytes for example in pair)
         )
-        # An entry holds on to the unpacked image, so that the image's id stays its own.
-        self._packed: BoundedCache[tuple[np.ndarray, np.ndarray]] = BoundedCache(
-            host_bytes // 2, lambda pair: sum(image.nbytes for image in pair)
-        )
+        self._packed: BoundedCache[Image] = BoundedCache(host_bytes // 2, lambda x: x.nbytes)
+
+    def prepare(self, workload: Workload, packings: Packings) -> None:
+        """Make the examples and pack the weights ahead of a check, in any thread."""
+        self._input_images(packings, self._examples(workload)[0])
 
     def check(self, loaded: Loaded) -> None:
         """Two runs in a row on different inputs; the second finds the scratch of the first."""
@@ -114,7 +113,7 @@ class Harness:
                 raise WrongResultError(f"it wrote to input {index}, or beside it")
         if loaded.kernel.scratch_bytes:
             for offset in (offsets[-2], offsets[-1] - GUARD_BYTES):
-                if (space.read(offset, np.empty(GUARD_BYTES, np.uint8)) != NAN_BYTE).any():
+                if (space.read(offset, GUARD_BYTES) != NAN_BYTE).any():
                     raise WrongResultError("it wrote outside its scratch buffer")
 
     def time(
@@ -191,32 +190,29 @@ class Harness:
         return [_summarise(times) for times in samples]
 
     def _examples(self, workload: Workload) -> Examples:
-        return self.examples.obtain(workload.key, partial(make_examples, workload))
+        return self._made.obtain(workload.key, partial(make_examples, workload))
 
-    def _input_images(self, loaded: Loaded, example: Example) -> list[np.ndarray]:
-        def pack(index: int) -> tuple[np.ndarray, np.ndarray]:
-            view = view_in(example.inputs[index], example.workload.inputs[index])
-            packed = np.ascontiguousarray(loaded.kernel.packings[index](view))
-            image = blank_image(packed.nbytes, NAN_BYTE)
-            image[GUARD_BYTES:][: packed.nbytes] = packed.reshape(-1).view(np.uint8)
-            return image, example.inputs[index]
+    def _input_images(self, packings: Packings, example: Example) -> list[Image]:
+        def pack(index: int) -> Image:
+            packed = packings[index](example.inputs[index].values())
+            return Image.of(np.ascontiguousarray(packed))
 
         images = list(example.inputs)
-        for index, packing in loaded.kernel.packings.items():
-            key = (id(example.inputs[index]), packing)
-            images[index] = self._packed.obtain(key, partial(pack, index))[0]
+        for index, packing in packings.items():
+            key = (example.inputs[index], packing)
+            images[index] = self._packed.obtain(key, partial(pack, index))
         return images
 
     def _write_inputs(
         self, loaded: Loaded, example: Example, offsets: Sequence[int], shares: Sequence[float]
-    ) -> list[np.ndarray]:
+    ) -> list[Image]:
         workload, space = loaded.workload, self.workspace
         if workload.symbols:
             words = np.zeros((len(shares), _SIZES_BYTES // 4), np.int32)
             words[:, : len(workload.symbols)] = [[*workload.sizes_at(x).values()] for x in shares]
             start = offsets[len(workload.inputs) + len(workload.outputs)] + GUARD_BYTES
             space.stream.upload(space.address(start), words)
-        images = self._input_images(loaded, example)
+        images = self._input_images(loaded.kernel.packings, example)
         for offset, image in zip(offsets, images, strict=False):
             space.write(offset, image)
         return images
@@ -225,7 +221,7 @@ class Harness:
         """Where the image of each of the kernel's pointers starts, and where the last one ends."""
         workload = loaded.workload
         sizes = [image_bytes(x.span_bytes) for x in (*workload.inputs, *workload.outputs)]
-        for index, image in enumerate(self._input_images(loaded, example)):
+        for index, image in enumerate(self._input_images(loaded.kernel.packings, example)):
             sizes[index] = image.nbytes if index in loaded.kernel.packings else sizes[index]
         if workload.symbols:
             sizes.append(image_bytes(len(TIMED_SHARES) * _SIZES_BYTES))
@@ -271,7 +267,7 @@ class Harness:
         numbers = self.workspace.count_within(offset, low, high)
         nans = self.workspace.count_nans(offset, low) if expectation.nans else 0
         if (numbers, nans) != (expectation.numbers, expectation.nans):
-            found = self.workspace.read(offset, low)
+            found = self.workspace.read(offset, low.nbytes)
             problem = _explain(workload.outputs[index], found, expectation)
             raise WrongResultError(f"output {index}: {problem}")
 
@@ -288,7 +284,7 @@ def _summarise(times: list[float]) -> KernelTiming:
 
 
 def _explain(operand: Operand, image: np.ndarray, expectation: Expectation) -> str:
-    found, low, high = (view_in(x, operand) for x in (image, expectation.low, expectation.high))
+    found, low, high = view_in(image, operand), expectation.low.values(), expectation.high.values()
     wrong = (low <= high) & ~((found >= low) & (found <= high))
     wrong |= np.isnan(low) & ~np.isnan(found)
     if not wrong.any():

@@ -99,7 +99,7 @@ class Runner:
         self._compiling[job] = [(kernel, self._pool.submit(kernel.source)) for kernel in kernels]
         if not self.takes_turns and job.workload.key not in self._prepared:
             self._prepared.add(job.workload.key)
-            self._device_thread.submit(self._process.prepare, job.workload)
+            self._device_thread.submit(self._process.prepare, job.workload, kernels[0])
 
     def collect(self, timeout: float, host_busy: bool = False) -> list[Result]:
         """Wait for progress, and return the jobs that have ended. Raises DeviceFaultError."""

@@ -10,22 +10,24 @@ import numpy as np
 
 from gputune_flow.devices.device import Device, Memory
 from gputune_flow.measure.bounded_cache import BoundedCache
+from gputune_flow.measure.images import GUARD_BYTES, Image
 
+_FILLER_BYTES = 4 << 20
 _CHEAP_TO_DOWNLOAD = 1 << 20  # bytes
 _EIGHT_TRUES = 0x0101010101010101
 
 
 class TrialArena:
-    """One arena that every candidate reuses, and device copies of the host arrays that fill it."""
+    """One arena that every candidate reuses, and device copies of the images that fill it."""
 
     def __init__(self, device: Device, resident_bytes: int) -> None:
         self._device = device
         self.stream = device.new_stream()
-        # An entry holds on to its host array, so that the array's id stays its own.
-        self._resident: BoundedCache[tuple[np.ndarray, Memory]] = BoundedCache(
-            resident_bytes, lambda entry: entry[0].nbytes
+        self._resident: BoundedCache[tuple[Image, Memory]] = BoundedCache(
+            resident_bytes, lambda entry: entry[0].host_bytes
         )
-        self._fillers: dict[int, np.ndarray] = {}
+        self._fillers: dict[int, Image] = {}
+        self._spares: dict[int, Memory] = {}  # for whole images to compare with
         self._arena = device.allocate(256)
 
     def reserve(self, size: int) -> None:
@@ -37,36 +39,39 @@ class TrialArena:
     def release(self) -> None:
         self.stream.synchronize()
         self._resident.clear()
+        self._spares.clear()
         self._arena = self._device.allocate(256)
 
     def address(self, offset: int) -> int:
         return self._arena.address + offset
 
-    def write(self, offset: int, image: np.ndarray) -> None:
-        self.stream.copy(self.address(offset), self._on_device(image).address, image.nbytes)
+    def write(self, offset: int, image: Image) -> None:
+        self._unfold(self.address(offset), image)
 
     def fill(self, offset: int, size: int, byte: int) -> None:
-        if byte not in self._fillers or self._fillers[byte].size < size:
-            self._fillers[byte] = np.full(size, byte, np.uint8)
-        self.stream.copy(self.address(offset), self._on_device(self._fillers[byte]).address, size)
+        if byte not in self._fillers:
+            self._fillers[byte] = Image.of(np.full(_FILLER_BYTES, byte, np.uint8))
+        filler, first = self._on_device(self._fillers[byte]), min(size, _FILLER_BYTES)
+        self.stream.copy(self.address(offset), filler.address + GUARD_BYTES, first)
+        self._continue(self.address(offset), first, size)
 
-    def read(self, offset: int, like: np.ndarray) -> np.ndarray:
-        contents = np.empty_like(like)
+    def read(self, offset: int, size: int) -> np.ndarray:
+        contents = np.empty(size, np.uint8)
         self.stream.download(contents, self.address(offset))
         return contents
 
-    def count_within(self, offset: int, low: np.ndarray, high: np.ndarray) -> int:
+    def count_within(self, offset: int, low: Image, high: Image) -> int:
         """How many elements at `offset` lie within their bounds."""
-        found, least, most = self._arrays(offset, low.dtype, low, high)
+        found, least, most = self._arrays(offset, low.operand.dtype, low, high)
         return self._count((found >= least) & (found <= most))
 
-    def count_nans(self, offset: int, expected: np.ndarray) -> int:
+    def count_nans(self, offset: int, expected: Image) -> int:
         """How many elements at `offset` are NaN where `expected` is."""
-        found, wanted = self._arrays(offset, expected.dtype, expected)
+        found, wanted = self._arrays(offset, expected.operand.dtype, expected)
         return self._count((found != found) & (wanted != wanted))
 
-    def holds(self, offset: int, image: np.ndarray) -> bool:
-        found, expected = self._arrays(offset, np.dtype(np.int64), image)
+    def holds(self, offset: int, image: Image) -> bool:
+        found, expected = self._arrays(offset, "int64", image)
         return self._count(found == expected) == expected.size
 
     def warm_up(self, threads: Executor) -> list[Future[None]]:
@@ -83,20 +88,42 @@ class TrialArena:
 
     def repair(self) -> bool:
         """Undo stray writes to the device copies, and say whether there were any."""
-        for array, memory in self._resident.values():
-            contents = np.empty(array.nbytes, np.uint8)
+        for image, memory in self._resident.values():
+            contents = np.empty(image.host_bytes, np.uint8)
             self.stream.download(contents, memory.address)
-            if not np.array_equal(contents, array.view(np.uint8)):
+            if not np.array_equal(contents, image.compact()):
                 self._resident.clear()
                 return True
         return False
 
-    def _arrays(self, offset: int, dtype: np.dtype, *images: np.ndarray) -> list[Any]:
+    def _arrays(self, offset: int, dtype: str, *images: Image) -> list[Any]:
         """The arena at `offset` and then the images, as device arrays that are ready to be read."""
-        size = images[0].nbytes
-        copies = [self._on_device(image).array[:size] for image in images]
+        size, dtype = images[0].nbytes, "uint8" if dtype == "bool" else dtype
+        copies = [self._whole(image, place).array[:size] for place, image in enumerate(images)]
         self.stream.synchronize()
         return [each.view(dtype) for each in (self._arena.array[offset : offset + size], *copies)]
+
+    def _whole(self, image: Image, place: int) -> Memory:
+        if not image.run.copies:
+            return self._on_device(image)
+        if place not in self._spares or self._spares[place].array.size < image.nbytes:
+            self._spares[place] = self._device.allocate(image.nbytes)
+        self._unfold(self._spares[place].address, image)
+        return self._spares[place]
+
+    def _unfold(self, address: int, image: Image) -> None:
+        compact, run = self._on_device(image).address, image.run
+        head = run.start + run.period
+        if run.copies:
+            self.stream.copy(address, compact, head)
+            self._continue(address + run.start, run.period, run.period + run.added)
+        self.stream.copy(address + head + run.added, compact + head, image.host_bytes - head)
+
+    def _continue(self, address: int, written: int, size: int) -> None:
+        """Repeat the bytes that are written at `address`, until there are `size`."""
+        while written < size:
+            self.stream.copy(address + written, address, min(written, size - written))
+            written *= 2
 
     def _count(self, mask: Any) -> int:
         """Counts on the host: CuPy would take a second to compile a reduction."""
@@ -110,11 +137,11 @@ class TrialArena:
     def _on_host(self, array: Any) -> np.ndarray:
         return np.asarray(array if self._device.arrays is np else array.get())
 
-    def _on_device(self, array: np.ndarray) -> Memory:
-        def upload() -> tuple[np.ndarray, Memory]:
-            memory = self._device.allocate(array.nbytes)
-            self.stream.upload(memory.address, array)
+    def _on_device(self, image: Image) -> Memory:
+        def upload() -> tuple[Image, Memory]:
+            memory = self._device.allocate(image.host_bytes)
+            self.stream.upload(memory.address, image.compact())
             self.stream.synchronize()  # queued copies may read memory that this entry evicts
-            return array, memory
+            return image, memory
 
-        return self._resident.obtain(id(array), upload)[1]
+        return self._resident.obtain(image, upload)[1]

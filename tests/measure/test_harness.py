@@ -13,7 +13,7 @@ from gputune_flow.measure.harness import (
     check_config,
     check_kernel,
 )
-from gputune_flow.measure.repetition import few_samples
+from gputune_flow.measure.repetition import shorten
 from gputune_flow.workloads import RESULT, DeviceSpec, read
 from tests.kernels.workload_samples import conv, matmul, op
 from tests.measure.faults import followed_by
@@ -69,7 +69,7 @@ def test_a_number_does_not_pass_for_nan(device):
 
 def test_a_large_batch_is_checked_to_its_last_element(device):
     workload = conv("fp32", (32, 8, 40, 40), 32, (1, 1), epilogue="residual")
-    assert few_samples(workload).shape[0] == 3
+    assert shorten(workload)[0].shape == (7, 7, 10, 10)
     check_sabotaged(device, workload, "")
     with pytest.raises(WrongResultError, match=r"1 of 1638400 .*\[31, 31, 39, 39\]"):
         check_sabotaged(device, workload, "OUTPUT[COUNT - 1] += 0.01f;")
