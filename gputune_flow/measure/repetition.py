@@ -47,7 +47,7 @@ def shorten(workload: Workload) -> tuple[Workload, list[Repeats]]:
     """The same job with shorter axes, and for each input and output how it grows back."""
     operands = (*workload.inputs, *workload.outputs)
     repeats: list[Repeats] = [{} for _ in operands]
-    if workload.bytes_moved < LARGE_BYTES:
+    if sum(operand.distinct_bytes for operand in operands) < LARGE_BYTES:
         return workload, repeats
     for followers in _repeating_axes(workload):
         if all(_can_repeat(operands[index], *how) for index, how in followers.items()):

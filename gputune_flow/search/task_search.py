@@ -33,6 +33,7 @@ class TaskSearch:
         self.trials_left = 0
         self.patience = 0.0
         self.predictions: dict[Config, float] = {}  # as they were before each config was measured
+        self._rough_seconds = task.workload.rough_seconds
         self._since_gain = 0
         self._last_gain_at = math.inf
         self._seed = seed
@@ -56,7 +57,7 @@ class TaskSearch:
     def weight(self) -> float:
         """The task's part of the model's time."""
         known = self.best_seconds < math.inf
-        return self.task.weight * (self.best_seconds if known else self.workload.rough_seconds)
+        return self.task.weight * (self.best_seconds if known else self._rough_seconds)
 
     @property
     def needs_default(self) -> bool:
