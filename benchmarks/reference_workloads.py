@@ -4,7 +4,7 @@
 
 Each row starts from an empty record store and compile cache, or from the records of `--records`.
 Rows and their records are kept under `--out`, and the table shows every row there, so a run may do
-some of them. torch.compile is timed in fp16 only.
+some of them. torch.compile is timed in fp16 only. All sides run the network's own sample.
 """
 
 import argparse
@@ -22,6 +22,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch_peer
 
 from gputune_flow import load
@@ -34,7 +35,6 @@ from gputune_flow.pipeline.extract import Extracted, extract
 from gputune_flow.pipeline.tune import tune_shard
 from gputune_flow.records.exchange import export_records, import_records
 from gputune_flow.report import Report
-from gputune_flow.source import sample_inputs
 from gputune_flow.workloads import DeviceSpec
 
 WORKLOADS = (
@@ -53,6 +53,10 @@ Row = dict[str, Any]
 
 def model_path(folder: Path, workload: str) -> Path:
     return folder / f"{workload.replace(':', '_b')}.onnx"
+
+
+def sample_path(folder: Path, workload: str) -> Path:
+    return model_path(folder, workload).with_suffix(".npz")
 
 
 def export_missing(folder: Path, workloads: Sequence[str]) -> None:
@@ -85,12 +89,11 @@ def tune(extracted: Extracted, out: Path, arguments: argparse.Namespace) -> Repo
     return report
 
 
-def beside_torch(extracted: Extracted, bundle: str, peer: torch_peer.Peer) -> Row:
+def beside_torch(bundle: str, sample: Path, peer: torch_peer.Peer) -> Row:
     """Our public `run` and PyTorch's bare graph replay, in alternating blocks."""
     error = peer.start()
     model, arrays = load(bundle), open_device(GPU).arrays
-    sample = sample_inputs(extracted.source, extracted.source.variants[0], (), 0)[0]
-    feed = {name: arrays.asarray(array) for name, array in sample.items()}
+    feed = {name: arrays.asarray(array) for name, array in np.load(sample).items()}
     ours: Blocks = []
     theirs: Blocks = []
     for _ in range(SCHEDULES["cuda"].rounds):
@@ -162,7 +165,12 @@ def measure_rows(arguments: argparse.Namespace, stack: ExitStack) -> int:
     ]
     loaded = extractions(
         [
-            ModelOptions(model=str(model_path(models, each)), target="cuda", precision=precision)
+            ModelOptions(
+                model=str(model_path(models, each)),
+                target="cuda",
+                precision=precision,
+                inputs=(str(sample_path(models, each)),),
+            )
             for each, precision in wanted
         ]
     )
@@ -180,7 +188,7 @@ def measure_rows(arguments: argparse.Namespace, stack: ExitStack) -> int:
             row |= row_of(extracted, report, ceilings)
             row["seconds"] = loading + time.monotonic() - started
             if compiled := peers.get((workload, precision)):
-                row |= beside_torch(extracted, str(report.bundle), compiled)
+                row |= beside_torch(str(report.bundle), sample_path(models, workload), compiled)
                 compiled.close()
             (out / "row.json").write_text(json.dumps(row, indent=1))
         except Exception:  # the other rows are still worth their time

@@ -59,8 +59,9 @@ def serve_compiled(connection: Connection, workload: str) -> None:
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "4")
     warnings.simplefilter("ignore")
     import torch
-    from export_models import network
+    from networks import network
     from torch._inductor.compile_fx import compile_fx
+    from torch.utils._pytree import tree_leaves, tree_map
 
     torch.set_num_threads(2)
     torch.set_grad_enabled(False)
@@ -68,8 +69,15 @@ def serve_compiled(connection: Connection, workload: str) -> None:
     torch._inductor.config.freezing = True
     name, batch = workload.split(":")
     module, named_inputs = network(name, int(batch))
-    truth = module(*(tensor[:1] for tensor in named_inputs.values()))
-    module = module.cuda().half().to(memory_format=torch.channels_last)
+    truth = tree_leaves(module(*(tensor[:1] for tensor in named_inputs.values())))[0]
+    for part in module.modules():  # fused attention, whatever the export used
+        if hasattr(part, "set_attn_implementation"):
+            part.set_attn_implementation("sdpa")
+    layouts = {4: torch.channels_last, 5: torch.channels_last_3d}
+    rank = max(weights.dim() for weights in module.parameters())
+    module = module.cuda().half()
+    if rank in layouts:
+        module = module.to(memory_format=layouts[rank])
     inputs = [tensor.cuda() for tensor in named_inputs.values()]
     is_quiet = False
 
@@ -83,19 +91,22 @@ def serve_compiled(connection: Connection, workload: str) -> None:
     def converted(x: torch.Tensor) -> torch.Tensor:
         if not x.is_floating_point():
             return x
-        return x.half().contiguous(memory_format=torch.channels_last)
+        is_image = rank in layouts and x.dim() == rank
+        return x.half().contiguous(memory_format=layouts[rank]) if is_image else x.half()
 
     @torch.compile(backend=compile_then_wait)
-    def forward(*arguments: torch.Tensor) -> torch.Tensor:
-        return module(*map(converted, arguments)).float()
+    def forward(*arguments: torch.Tensor) -> Any:
+        return tree_map(lambda x: x.float(), module(*map(converted, arguments)))
 
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
         for _ in range(WARM_UP_RUNS):
             forward(*inputs)
+    if not is_quiet:  # nothing of it could be compiled
+        _wait_for_quiet(connection)
     with torch.cuda.graph(graph, stream=stream):
-        output = forward(*inputs)
+        outputs = forward(*inputs)
     torch.cuda.set_stream(stream)
 
     def run() -> None:
@@ -103,7 +114,7 @@ def serve_compiled(connection: Connection, workload: str) -> None:
         stream.synchronize()
 
     run()
-    connection.send(float((output[:1].cpu() - truth).norm() / truth.norm()))
+    connection.send(float((tree_leaves(outputs)[0][:1].cpu() - truth).norm() / truth.norm()))
     while True:
         connection.recv()
         connection.send(time_one_block(run))
