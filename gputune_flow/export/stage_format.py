@@ -20,9 +20,10 @@ from gputune_flow.workloads.launch import Launch, TensorMap
 from gputune_flow.workloads.sizes import Factor, Polynomial, Quotient, Size, Symbol
 
 MAGIC = int.from_bytes(b"gputune", "little")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _ANY_RANK = _NO_CHECKSUM = -1
-_NOWHERE, _IN_ARENA, _IN_WEIGHTS = range(3)
+_NOWHERE, _IN_ARENA, _IN_WEIGHTS, _IN_FLAGS = range(4)
+_FLAG_BYTES = 16
 _PUSH_NUMBER, _PUSH_SYMBOL, _ADD, _MULTIPLY, _DIVIDE, _RAMP = range(6)
 _MAP_TYPES = ("float16", "float32")
 
@@ -47,7 +48,9 @@ class StageWriter:
         self._words = array("q")
         self._symbols: dict[str, int] = {}  # of the stage that is being written
         self._launches: dict[tuple[Digest, str], list[Launch]] = {}
-        for kernel in (kernel for stage in stages for kernel in stage.kernels):
+        kernels = [kernel for stage in stages for kernel in stage.kernels]
+        self._flag_messages = list(dict.fromkeys(x.flag.message for x in kernels if x.flag))
+        for kernel in kernels:
             for launch in kernel.launches:
                 self._launches.setdefault((kernel.binary, launch.entry), []).append(launch)
         self._functions = {function: at for at, function in enumerate(self._launches)}
@@ -65,6 +68,7 @@ class StageWriter:
         self._list(self._stages[0].outputs, self._port)
         self._list(self._binaries, lambda x: self._bytes(read_blob(self._bundle.blobs, x)))
         self._list(self._functions, self._function)
+        self._list(self._flag_messages, self._text)
         self._list(self._stages, self._bucket)
         return sealed(self._words.tobytes())
 
@@ -104,6 +108,7 @@ class StageWriter:
         self._numbers(stage.plan.sizes_offset if stage.kernels else 0)
         launches = [(kernel, launch) for kernel in stage.kernels for launch in kernel.launches]
         self._list(launches, lambda pair: self._launch(*pair))
+        self._numbers(stage.plan.relocatable)
 
     def _tensor(self, tensor: TensorSpec) -> None:
         if tensor.shape is None:
@@ -124,8 +129,14 @@ class StageWriter:
         self._numbers(self._functions[kernel.binary, launch.entry])
         self._numbers(*launch.grid, *launch.block, *launch.cluster)
         self._numbers(launch.shared_bytes, launch.starts_early)
-        self._list(kernel.arguments, self._address)
+        self._list(range(len(kernel.arguments)), lambda at: self._argument(kernel, at))
         self._list(launch.tensor_maps, self._tensor_map)
+
+    def _argument(self, kernel: KernelRun, position: int) -> None:
+        if kernel.flag and kernel.flag.argument == position:
+            self._numbers(_IN_FLAGS, _FLAG_BYTES * self._flag_messages.index(kernel.flag.message))
+        else:
+            self._address(kernel.arguments[position])
 
     def _tensor_map(self, recipe: TensorMap) -> None:
         if recipe.dtype not in _MAP_TYPES:

@@ -30,7 +30,13 @@ def around(name):
     return Case(AROUND.format(MIDDLES[name][0]), feeds, weights)
 
 
+def tokens(*rows):
+    return [{"ids": np.array(ids)} for ids in rows]
+
+
 SQUARE = {"w": (16, 16)}
+TABLE = SQUARE | {"table": (50, 16)}
+LOOKUPS = ("a lookup", "lookups around a segment")
 CASES = {
     "ranges": Case(
         LAYERS,
@@ -56,6 +62,27 @@ CASES = {
         product = MatMul(scaled, w)  y = Relu(product) }""",
         [{"x": normal(2, 128, seed=seed) / 256} for seed in range(3)],
         {"levels": (normal(128, 128) * 20).astype(np.int8), "w": (128, 16)},
+    ),
+    # Its plan is relocatable.
+    "a lookup": Case(
+        """g (int64[4] ids) => (float[4, 16] y, float[4, 16] z) {
+        found = Gather(table, ids)  y = MatMul(found, w)  z = MatMul(y, w) }""",
+        tokens([0, 49, -50, 3], [7, 7, 1, -1], [9, 8, 7, 6]),
+        TABLE,
+    ),
+    "lookups around a segment": Case(
+        """g (int64[n] ids) => (float[n, 16] y) {
+        found = Gather(table, ids)  early = MatMul(found, w)  unit = LpNormalization(early)
+        late = MatMul(unit, w)  columns = Transpose(late)  square = MatMul(columns, late)
+        y = Gather(square, ids) }""",
+        tokens([0, 15, -16], [7], [1, 2, 3, 4]),
+        TABLE,
+        {"dim": ("n=1..4",)},
+    ),
+    "a state": Case(
+        "g (float[16, 16] x) => (float[16, 16] y) { h = MatMul(x, w)  y = MatMul(h, x) }",
+        rows(16),
+        SQUARE,
     ),
     "any shape": Case(
         LAYERS,

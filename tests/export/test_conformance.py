@@ -1,5 +1,6 @@
 """The same cases through `load`, and through the export in plain ONNX Runtime."""
 
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,7 @@ from gputune_flow.ort.sessions import SessionSettings, make_session
 from gputune_flow.source import random_inputs
 from gputune_flow.workloads import TARGETS as TRAITS
 from tests.compatibility.test_stored_formats import BUNDLES, V1, on_x86
-from tests.export.cases import CASES, documented, open_export
+from tests.export.cases import CASES, LOOKUPS, documented, open_export
 from tests.graph.builder import TOLERANCES, assert_close
 from tests.models.bundles import SETTINGS, extract_all
 from tests.models.range_graphs import drawn_blocks, drawn_feed, save_blocks
@@ -89,6 +90,27 @@ def test_a_size_out_of_range_is_told_what_the_bundle_takes(exported, name, rows)
         with pytest.raises(Exception, match=cause):
             model.run(None, {"x": normal(rows, 16)})
         assert_same(model.run(None, case.runs[0][0]), case.runs[0][1])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    ("name", "wrong"), [*((name, 999999) for name in LOOKUPS), ("lookups around a segment", 16)]
+)
+def test_an_index_out_of_range_fails_that_run_only(exported, name, wrong, target):
+    case = exported(name, target)
+    loaded, session = both_ways(case.bundle, case.folder, target)
+    feed, outputs = case.runs[0]
+    bad = {"ids": np.append(feed["ids"][1:], wrong)}
+    with pytest.raises(BadInputError, match="out of range at the node") as refusal:
+        loaded.run(None, bad)
+
+    def take_turns(_):
+        with pytest.raises(Exception, match=f"INVALID_ARGUMENT.*{re.escape(str(refusal.value))}"):
+            session.run(None, bad)
+        assert_same(session.run(None, feed), outputs)
+
+    with ThreadPoolExecutor(4) as threads:
+        list(threads.map(take_turns, range(100)))
 
 
 def test_inputs_must_agree_on_a_dimension(exported):

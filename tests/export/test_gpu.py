@@ -74,6 +74,29 @@ def test_a_segment_is_captured_with_the_kernels_around_it(exported):
         assert_same([value.numpy() for value in results], outputs)
 
 
+@pytest.mark.parametrize("own_graph", ["0", "1"], ids=["binding", "enable_cuda_graph"])
+def test_a_bound_lookup_follows_its_indices(exported, own_graph):
+    """Later runs have a graph for these addresses."""
+    case = exported("a lookup", "cuda")
+    session = cuda_session(case.folder, enable_cuda_graph=own_graph)
+    binding, inputs, results = bound(session, *case.runs[0])
+
+    def run(ids):
+        inputs["ids"].update_inplace(ids)
+        binding.synchronize_inputs()
+        session.run_with_iobinding(binding)
+        return [value.numpy() for value in results]
+
+    for feed, outputs in case.runs * 2:
+        assert_same(run(feed["ids"]), outputs)
+    if own_graph == "1":
+        assert_same(run(np.full(4, 999999)), truth(case.source, {"ids": np.full(4, 49)}))
+    else:
+        with pytest.raises(Exception, match="out of range"):
+            run(np.full(4, 999999))
+    assert_same(run(feed["ids"]), outputs)
+
+
 def test_work_goes_to_the_callers_stream(exported):
     cupy = pytest.importorskip("cupy")
     case = exported("segment", "cuda")
@@ -96,5 +119,10 @@ def test_tensor_core_kernels(tmp_path, precision):
     assert kinds == ({True, False} if manifest.device.architecture == "sm_90a" else set())
     export_bundle(bundle, tmp_path / "export")
     feed = {"x": normal(8, 64, 32, 32)}
-    outputs = cuda_session(tmp_path / "export").run(None, feed)
-    assert_close(outputs, truth(source, feed), TOLERANCES[precision], precision)
+    session, expected = cuda_session(tmp_path / "export"), truth(source, feed)
+    binding, _inputs, results = bound(session, feed, expected)
+    for _ in range(2):  # in the arena, and then on the bound tensors
+        results[0].update_inplace(np.zeros_like(expected[0]))
+        binding.synchronize_inputs()
+        session.run_with_iobinding(binding)
+        assert_close([results[0].numpy()], expected, TOLERANCES[precision], precision)

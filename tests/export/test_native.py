@@ -20,7 +20,7 @@ from gputune_flow.export.exporting import LIBRARY_NAME, MODEL_NAME, export_bundl
 from gputune_flow.export.library import SOURCES, library_bytes
 from gputune_flow.workloads.launch import TensorMap
 from tests.compatibility.test_stored_formats import V1, on_x86
-from tests.export.cases import documented
+from tests.export.cases import LOOKUPS, documented
 from tests.runtime.building import truth
 
 NATIVE = Path(__file__).with_name("native")
@@ -82,7 +82,7 @@ def fuzzer(tmp_path_factory):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("name", ["ranges", "segment", "any shape", "an empty input"])
+@pytest.mark.parametrize("name", ["ranges", "segment", "any shape", "an empty input", "a lookup"])
 def test_a_damaged_plan_is_refused_or_safe(exported, fuzzer, tmp_path, name):
     with open_bundle(exported(name).bundle) as opened:
         bundle = as_if_for_a_gpu(opened)
@@ -173,6 +173,9 @@ def on_mock_gpu(exported, unpacked, tmp_path_factory):
     [
         *((check, "ranges") for check in ("threads", "reuse", "capture", "failures", "refusals")),
         *(("threads", name) for name in ("segment", "any shape", "only a segment")),
+        *((check, name) for check in ("wrong_indices", "failures") for name in LOOKUPS),
+        *((check, "a lookup") for check in ("capture", "direct")),
+        ("in_place", "a state"),
     ],
 )
 def test_the_cuda_executor_keeps_the_drivers_rules(on_mock_gpu, check, name):
@@ -180,12 +183,14 @@ def test_the_cuda_executor_keeps_the_drivers_rules(on_mock_gpu, check, name):
 
 
 @pytest.mark.extended
-def test_launches_reach_the_driver_as_the_plan_has_them(on_mock_gpu):
+@pytest.mark.parametrize("check", ["linked_launches", "captured_launches"])
+def test_launches_reach_the_driver_as_the_plan_has_them(on_mock_gpu, check):
     maps = [
         "tiled float16 shape=64,6 strides=128 box=64,8 steps=1,1",
         "im2col lower=-1,-2 upper=-3,0 tfloat32 shape=32,7,5,1 strides=128,896,4480 box=32,64 "
         "steps=1,2,3,1",
     ]
-    launch = "launch y=4 z=5 block=32,2,3 shared=99000 cluster=2,1,1{} map-of=1 map-of=0"
-    expected = [*maps, launch.format(""), *maps, launch.format(" early")]
-    assert on_mock_gpu("launches", "ranges").splitlines()[:6] == expected
+    shape = "launch y=4 z=5 block=32,2,3 shared=99000"
+    launch = [*maps, shape, "map-of=1", "map-of=0", "cluster=2,1,1"]
+    expected = [*launch, *launch, "early"]
+    assert on_mock_gpu(check, "ranges").splitlines()[: len(expected)] == expected

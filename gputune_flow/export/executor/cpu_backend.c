@@ -149,6 +149,13 @@ static bool run_launches(const CpuState *state, const Run *run, Error *error) {
     return ran;
 }
 
+static bool run_with_flags(const CpuState *state, Run run, Error *error) {
+    run.flags = allocate(state->stage->flag_count, FLAG_BYTES, error);
+    const bool is_right = run.flags && run_launches(state, &run, error) && check_flags(&run, error);
+    free(run.flags);
+    return is_right;
+}
+
 static bool run_cpu(void *opened, const Run *run, Error *error) {
     CpuState *state = opened;
     const Stage *stage = state->stage;
@@ -162,7 +169,7 @@ static bool run_cpu(void *opened, const Run *run, Error *error) {
         if (input->bytes)
             memcpy(locate(run, bucket->inputs[at].address), input->data, input->bytes);
     }
-    if (!run_launches(state, run, error)) return false;
+    if (!run_with_flags(state, *run, error)) return false;
     for (int64_t at = 0; at < stage->output_count; at++) {
         const Value *output = &run->outputs[at];
         if (output->bytes)

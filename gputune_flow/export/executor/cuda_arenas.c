@@ -2,19 +2,32 @@
 
 #include <stdlib.h>
 
+static void free_arena(Arena *arena) {
+    if (arena->used) {
+        driver.cuEventSynchronize(arena->used);
+        driver.cuEventDestroy_v2(arena->used);
+    }
+    if (arena->memory) driver.cuMemFree_v2(arena->memory);
+    if (arena->flags) driver.cuMemFreeHost(arena->flags);
+    free(arena);
+}
+
+static bool fill_arena(const ArenaPool *pool, Arena *arena, Error *error) {
+    if (pool->arena_bytes && !CUDA(error, cuMemAlloc_v2, &arena->memory, pool->arena_bytes))
+        return fail(error, " A run needs %zu bytes of working memory.", pool->arena_bytes);
+    return (!pool->flag_bytes || CUDA(error, cuMemAllocHost_v2, &arena->flags, pool->flag_bytes)) &&
+           CUDA(error, cuEventCreate, &arena->used, EVENT_UNTIMED);
+}
+
 static Arena *add_arena(ArenaPool *pool, Error *error) {
     Arena *arena = allocate(1, sizeof *arena, error);
     if (!arena) return NULL;
-    if (CUDA(error, cuEventCreate, &arena->used, EVENT_UNTIMED)) {
-        if (CUDA(error, cuMemAlloc_v2, &arena->memory, pool->arena_bytes)) {
-            arena->next = pool->first;
-            return pool->first = arena;
-        }
-        fail(error, " A run needs %zu bytes of working memory.", pool->arena_bytes);
-        driver.cuEventDestroy_v2(arena->used);
+    if (!fill_arena(pool, arena, error)) {
+        free_arena(arena);
+        return NULL;
     }
-    free(arena);
-    return NULL;
+    arena->next = pool->first;
+    return pool->first = arena;
 }
 
 // The stream's own, or else one whose work is done. One that another stream is still using would
@@ -55,9 +68,9 @@ Arena *take_arena(ArenaPool *pool, CudaStream *stream, bool is_capturing, Error 
     return NULL;
 }
 
-bool give_back_arena(ArenaPool *pool, Arena *arena, Error *error) {
+bool give_back_arena(ArenaPool *pool, Arena *arena, bool is_done, Error *error) {
     const bool marked =
-        arena->is_captured || CUDA(error, cuEventRecord, arena->used, arena->stream);
+        is_done || arena->is_captured || CUDA(error, cuEventRecord, arena->used, arena->stream);
     put_back(pool, arena);
     return marked;
 }
@@ -66,9 +79,6 @@ void free_arenas(ArenaPool *pool) {
     while (pool->first) {
         Arena *arena = pool->first;
         pool->first = arena->next;
-        driver.cuEventSynchronize(arena->used);
-        driver.cuEventDestroy_v2(arena->used);
-        driver.cuMemFree_v2(arena->memory);
-        free(arena);
+        free_arena(arena);
     }
 }

@@ -1,4 +1,4 @@
-// Queue a stage on the caller's CUDA stream. Only a first run waits for the GPU.
+// Queue a stage on the caller's CUDA stream. Only a first run, or flags, wait for the GPU.
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,7 +35,8 @@ static void *open_cuda(const Stage *stage, Error *error) {
         return NULL;
     }
     state->stage = stage;
-    state->arenas.arena_bytes = stage->arena_bytes;
+    state->arenas.arena_bytes = stage->arena_source == ARENA_IS_OWN ? stage->arena_bytes : 0;
+    state->arenas.flag_bytes = stage->flag_count * FLAG_BYTES;
     pthread_mutex_init(&state->lock, NULL);
     pthread_mutex_init(&state->arenas.lock, NULL);
     return state;
@@ -131,7 +132,12 @@ static bool upload_sizes(CudaState *state, const Run *run, bool is_capturing, Er
     return CUDA(error, cuMemcpyHtoDAsync_v2, destination, source, bytes, run->stream);
 }
 
-static bool queue_work(CudaState *state, const Run *run, bool is_capturing, Error *error) {
+static bool find_replay(CudaState *state, const Run *run, CudaReplay **replay, Error *error) {
+    Graphs *graphs = &state->graphs[run->bucket - state->stage->buckets];
+    return find_graph(graphs, &state->lock, &state->kernels, run, replay, error);
+}
+
+static bool queue_with_copies(CudaState *state, const Run *run, bool is_capturing, Error *error) {
     const Stage *stage = state->stage;
     const Bucket *bucket = run->bucket;
     bool queued = upload_sizes(state, run, is_capturing, error);
@@ -139,11 +145,12 @@ static bool queue_work(CudaState *state, const Run *run, bool is_capturing, Erro
         if (run->inputs[at].bytes)
             queued = CUDA(error, cuMemcpyDtoDAsync_v2, locate(run, bucket->inputs[at].address),
                           run->inputs[at].data, run->inputs[at].bytes, run->stream);
-    if (!queued) return false;
-    Graphs *graphs = &state->graphs[bucket - stage->buckets];
+    CudaReplay *replay = NULL;
     // A graph cannot be launched into a capture.
-    queued = is_capturing ? launch_each(&state->kernels, run, run->stream, error)
-                          : launch_graph(graphs, &state->lock, &state->kernels, run, error);
+    const bool wants_graph = !is_capturing && bucket->launch_count > 1;
+    if (!queued || (wants_graph && !find_replay(state, run, &replay, error))) return false;
+    queued = replay ? CUDA(error, cuGraphLaunch, replay, run->stream)
+                    : launch_each(&state->kernels, run, error);
     for (int64_t at = 0; queued && at < stage->output_count; at++)
         if (run->outputs[at].bytes)
             queued = CUDA(error, cuMemcpyDtoDAsync_v2, run->outputs[at].data,
@@ -152,19 +159,67 @@ static bool queue_work(CudaState *state, const Run *run, bool is_capturing, Erro
     return queued;
 }
 
+static bool is_aligned(const Value *value) { return (uintptr_t)value->data % ARENA_ALIGNMENT == 0; }
+
+static bool overlaps_any(const Value *value, const Value *others, int64_t count) {
+    const uintptr_t start = (uintptr_t)value->data;
+    for (int64_t at = 0; at < count; at++) {
+        const uintptr_t other = (uintptr_t)others[at].data;
+        if (start < other + others[at].bytes && other < start + value->bytes) return true;
+    }
+    return false;
+}
+
+// A caller may bind an output to an input's memory, as for a state that each run updates.
+static bool can_be_direct(const Run *run) {
+    const Stage *stage = run->stage;
+    if (!run->bucket->is_relocatable || !run->bucket->launch_count) return false;
+    for (int64_t at = 0; at < stage->input_count; at++)
+        if (!is_aligned(&run->inputs[at])) return false;
+    for (int64_t at = 0; at < stage->output_count; at++) {
+        const Value *output = &run->outputs[at];
+        if (!is_aligned(output) || overlaps_any(output, run->inputs, stage->input_count) ||
+            overlaps_any(output, run->outputs, at))
+            return false;
+    }
+    return true;
+}
+
+static bool queue_work(CudaState *state, const Run *run, bool is_capturing, Error *error) {
+    CudaReplay *replay = NULL;
+    Run direct = *run;
+    direct.is_direct = !is_capturing && can_be_direct(run);
+    if (direct.is_direct && !find_replay(state, &direct, &replay, error)) return false;
+    return replay ? CUDA(error, cuGraphLaunch, replay, run->stream)
+                  : queue_with_copies(state, run, is_capturing, error);
+}
+
+// It waits even after a failure, or work that is still queued could set the next run's flags.
+static bool run_with_flags(CudaState *state, const Run *run, bool *is_done, Error *error) {
+    memset(run->flags, 0, state->arenas.flag_bytes);
+    const bool queued = queue_work(state, run, false, error);
+    *is_done = CUDA(error, cuStreamSynchronize, run->stream);
+    return queued && *is_done && check_flags(run, error);
+}
+
 static bool run_in_context(CudaState *state, const Run *run, Error *error) {
     int capture_status;
     if (!CUDA(error, cuStreamIsCapturing, run->stream, &capture_status)) return false;
     const bool is_capturing = capture_status;
     if (!prepare(state, run, is_capturing, error)) return false;
-    if (run->arena || !state->stage->arena_bytes)
+    if (!state->arenas.arena_bytes && !state->arenas.flag_bytes)
         return queue_work(state, run, is_capturing, error);
     Arena *arena = take_arena(&state->arenas, run->stream, is_capturing, error);
     if (!arena) return false;
     Run placed = *run;
-    placed.arena = arena->memory;
-    const bool queued = queue_work(state, &placed, is_capturing, error);
-    return give_back_arena(&state->arenas, arena, error) && queued;
+    if (arena->memory) placed.arena = arena->memory;
+    placed.flags = arena->flags;
+    // ONNX Runtime replays a capture without calling its nodes, so nothing reads those flags.
+    bool is_done = false;
+    const bool ran = placed.flags && !is_capturing
+                         ? run_with_flags(state, &placed, &is_done, error)
+                         : queue_work(state, &placed, is_capturing, error);
+    return give_back_arena(&state->arenas, arena, is_done, error) && ran;
 }
 
 static bool run_cuda(void *opened, const Run *run, Error *error) {

@@ -12,6 +12,7 @@ typedef struct CudaEvent CudaEvent;
 typedef struct CudaModule CudaModule;
 typedef struct CudaFunction CudaFunction;
 typedef struct CudaGraph CudaGraph;
+typedef struct CudaNode CudaNode;
 typedef struct CudaReplay CudaReplay;  // a graph that is ready to launch
 
 enum {
@@ -22,7 +23,8 @@ enum {
     FUNCTION_SHARED_CARVEOUT = 9,
     LAUNCH_CLUSTER_SIZE = 4,
     LAUNCH_STARTS_EARLY = 6,
-    STREAM_NON_BLOCKING = 1,
+    EDGE_FROM_TRIGGER = 1,
+    EDGE_STARTS_EARLY = 1,
     EVENT_UNTIMED = 2,
     CAPTURE_RELAXED = 2,
     MAP_FLOAT16 = 6,
@@ -44,6 +46,17 @@ typedef struct {
     CudaLaunchAttribute *attributes;
     unsigned attribute_count;
 } CudaLaunchConfig;
+
+typedef struct {
+    CudaFunction *function;
+    unsigned grid[3], block[3], shared_bytes;
+    void **parameters;
+    void *unused[3];
+} CudaKernelNode;
+
+typedef struct {
+    unsigned char from_port, to_port, type, unused[5];
+} CudaEdge;
 
 typedef struct {
     _Alignas(128) char opaque[128];
@@ -68,20 +81,22 @@ typedef struct {
     EACH(cuMemcpyHtoDAsync_v2, char *to, const void *from, size_t bytes, CudaStream *)            \
     EACH(cuMemcpyDtoHAsync_v2, void *to, const char *from, size_t bytes, CudaStream *)            \
     EACH(cuMemcpyDtoDAsync_v2, char *to, const char *from, size_t bytes, CudaStream *)            \
-    EACH(cuStreamCreate, CudaStream **, unsigned flags)                                           \
-    EACH(cuStreamDestroy_v2, CudaStream *)                                                        \
     EACH(cuStreamGetCtx, CudaStream *, CudaContext **)                                            \
     EACH(cuStreamSynchronize, CudaStream *)                                                       \
     EACH(cuStreamWaitEvent, CudaStream *, CudaEvent *, unsigned flags)                            \
     EACH(cuStreamIsCapturing, CudaStream *, int *status)                                          \
-    EACH(cuStreamBeginCapture_v2, CudaStream *, int mode)                                         \
-    EACH(cuStreamEndCapture, CudaStream *, CudaGraph **)                                          \
     EACH(cuThreadExchangeStreamCaptureMode, int *mode)                                            \
     EACH(cuEventCreate, CudaEvent **, unsigned flags)                                             \
     EACH(cuEventDestroy_v2, CudaEvent *)                                                          \
     EACH(cuEventRecord, CudaEvent *, CudaStream *)                                                \
     EACH(cuEventQuery, CudaEvent *)                                                               \
     EACH(cuEventSynchronize, CudaEvent *)                                                         \
+    EACH(cuGraphCreate, CudaGraph **, unsigned flags)                                             \
+    EACH(cuGraphAddKernelNode_v2, CudaNode **, CudaGraph *, CudaNode *const *after, size_t count, \
+         const CudaKernelNode *)                                                                  \
+    EACH(cuGraphKernelNodeSetAttribute, CudaNode *, int attribute, const unsigned *values)        \
+    EACH(cuGraphAddDependencies_v2, CudaGraph *, CudaNode *const *from, CudaNode *const *to,      \
+         const CudaEdge *, size_t count)                                                          \
     EACH(cuGraphInstantiateWithFlags, CudaReplay **, CudaGraph *, unsigned long long flags)       \
     EACH(cuGraphDestroy, CudaGraph *)                                                             \
     EACH(cuGraphLaunch, CudaReplay *, CudaStream *)                                               \

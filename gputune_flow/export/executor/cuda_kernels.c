@@ -49,37 +49,96 @@ static bool encode(const TensorMap *map, char *address, CudaTensorMap *encoded, 
                 map->strides, map->box, map->steps, MAP_LAYOUT);
 }
 
-static bool launch_one(CudaFunction *function, const Launch *launch, bool is_first, const Run *run,
-                       CudaStream *stream, Error *error) {
-    // A kernel's first parameter is a struct of all its pointers, and the rest are tensor maps.
-    char *pointers[MOST_ARGUMENTS];
-    CudaTensorMap maps[MOST_TENSOR_MAPS];
-    void *parameters[1 + MOST_TENSOR_MAPS] = {pointers};
-    for (int64_t at = 0; at < launch->argument_count; at++)
-        pointers[at] = locate(run, launch->arguments[at]);
-    for (int64_t at = 0; at < launch->map_count; at++) {
-        const TensorMap *map = &launch->maps[at];
-        if (!encode(map, pointers[map->argument], &maps[at], error)) return false;
-        parameters[1 + at] = &maps[at];
+// The same byte of whichever of the caller's tensors has this address for its copy, or NULL.
+static char *within(Address address, const Tensor *tensors, const Value *values, int64_t count) {
+    for (int64_t at = 0; at < count; at++) {
+        const int64_t offset = address.offset - tensors[at].address.offset;
+        if (address.space == tensors[at].address.space && 0 <= offset && offset < values[at].bytes)
+            return values[at].data + offset;
     }
-    CudaLaunchAttribute attributes[2];
-    CudaLaunchConfig config = {
-        .shared_bytes = launch->shared_bytes, .stream = stream, .attributes = attributes};
-    memcpy(config.grid, launch->grid, sizeof config.grid);
-    memcpy(config.block, launch->block, sizeof config.block);
-    const uint32_t *cluster = launch->cluster;
-    if (cluster[0] > 1 || cluster[1] > 1 || cluster[2] > 1)
-        attributes[config.attribute_count++] =
-            (CudaLaunchAttribute){LAUNCH_CLUSTER_SIZE, {cluster[0], cluster[1], cluster[2]}};
-    if (launch->starts_early && !is_first)  // only a launch that follows another of ours may
-        attributes[config.attribute_count++] = (CudaLaunchAttribute){LAUNCH_STARTS_EARLY, {1}};
-    return CUDA(error, cuLaunchKernelEx, &config, function, parameters, NULL);
+    return NULL;
 }
 
-bool launch_each(const Kernels *kernels, const Run *run, CudaStream *stream, Error *error) {
+static char *pointer_to(const Run *run, Address address) {
+    if (!run->is_direct) return locate(run, address);
+    char *input = within(address, run->bucket->inputs, run->inputs, run->stage->input_count);
+    char *output = within(address, run->bucket->outputs, run->outputs, run->stage->output_count);
+    return input ? input : output ? output : locate(run, address);
+}
+
+// A kernel's first parameter is a struct of all its pointers, and the rest are tensor maps.
+typedef struct {
+    CudaTensorMap maps[MOST_TENSOR_MAPS];
+    char *pointers[MOST_ARGUMENTS];
+    void *each[1 + MOST_TENSOR_MAPS];
+} Parameters;
+
+static bool fill(Parameters *parameters, const Launch *launch, const Run *run, Error *error) {
+    memset(parameters->each, 0, sizeof parameters->each);
+    parameters->each[0] = parameters->pointers;
+    for (int64_t at = 0; at < launch->argument_count; at++)
+        parameters->pointers[at] = pointer_to(run, launch->arguments[at]);
+    for (int64_t at = 0; at < launch->map_count; at++) {
+        const TensorMap *map = &launch->maps[at];
+        parameters->each[1 + at] = &parameters->maps[at];
+        if (!encode(map, parameters->pointers[map->argument], &parameters->maps[at], error))
+            return false;
+    }
+    return true;
+}
+
+static bool find_cluster(const Launch *launch, CudaLaunchAttribute *attribute) {
+    const uint32_t *size = launch->cluster;
+    *attribute = (CudaLaunchAttribute){LAUNCH_CLUSTER_SIZE, {size[0], size[1], size[2]}};
+    return size[0] > 1 || size[1] > 1 || size[2] > 1;
+}
+
+static bool launch_one(CudaFunction *function, const Launch *launch, bool is_first, const Run *run,
+                       Error *error) {
+    Parameters parameters;
+    CudaLaunchAttribute attributes[2];
+    CudaLaunchConfig config = {
+        .shared_bytes = launch->shared_bytes, .stream = run->stream, .attributes = attributes};
+    memcpy(config.grid, launch->grid, sizeof config.grid);
+    memcpy(config.block, launch->block, sizeof config.block);
+    if (find_cluster(launch, &attributes[0])) config.attribute_count++;
+    if (launch->starts_early && !is_first)  // only a launch that follows another of ours may
+        attributes[config.attribute_count++] = (CudaLaunchAttribute){LAUNCH_STARTS_EARLY, {1}};
+    return fill(&parameters, launch, run, error) &&
+           CUDA(error, cuLaunchKernelEx, &config, function, parameters.each, NULL);
+}
+
+bool launch_each(const Kernels *kernels, const Run *run, Error *error) {
     for (int64_t at = 0; at < run->bucket->launch_count; at++) {
         const Launch *launch = &run->bucket->launches[at];
-        if (!launch_one(kernels->functions[launch->function], launch, at == 0, run, stream, error))
+        if (!launch_one(kernels->functions[launch->function], launch, at == 0, run, error))
+            return false;
+    }
+    return true;
+}
+
+static bool add_node(CudaNode **node, CudaGraph *graph, CudaFunction *function,
+                     const Launch *launch, const Run *run, Error *error) {
+    Parameters parameters;
+    CudaLaunchAttribute cluster;
+    CudaKernelNode recipe = {
+        .function = function, .shared_bytes = launch->shared_bytes, .parameters = parameters.each};
+    memcpy(recipe.grid, launch->grid, sizeof recipe.grid);
+    memcpy(recipe.block, launch->block, sizeof recipe.block);
+    return fill(&parameters, launch, run, error) &&
+           CUDA(error, cuGraphAddKernelNode_v2, node, graph, NULL, 0, &recipe) &&
+           (!find_cluster(launch, &cluster) ||
+            CUDA(error, cuGraphKernelNodeSetAttribute, *node, cluster.id, cluster.values));
+}
+
+bool link_each(const Kernels *kernels, const Run *run, CudaGraph *graph, Error *error) {
+    static const CudaEdge early = {.from_port = EDGE_FROM_TRIGGER, .type = EDGE_STARTS_EARLY};
+    CudaNode *before = NULL, *node;
+    for (int64_t at = 0; at < run->bucket->launch_count; at++, before = node) {
+        const Launch *launch = &run->bucket->launches[at];
+        const CudaEdge *edge = launch->starts_early ? &early : NULL;
+        if (!add_node(&node, graph, kernels->functions[launch->function], launch, run, error) ||
+            (before && !CUDA(error, cuGraphAddDependencies_v2, graph, &before, &node, edge, 1)))
             return false;
     }
     return true;

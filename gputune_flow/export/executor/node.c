@@ -112,7 +112,8 @@ static bool run_with(const Node *node, Call call, Value *values, Sizing *sizing,
     for (int64_t at = 0; at < stage->input_count; at++)
         if (!read_input(call, 1 + at, &stage->inputs[at], &inputs[at], error)) return false;
     if (!find_sizing(stage, inputs, outputs, sizing, error)) return false;
-    Run run = {sizing->bucket, sizing->sizes, inputs, outputs, .share = share, .context = &call};
+    Run run = {stage, sizing->bucket, sizing->sizes, inputs, outputs, .share = share,
+               .context = &call};
     if (!find_weights(call, stage, &run, error) || !find_arena(call, stage, &run, error))
         return false;
     for (int64_t at = 0; at < stage->output_count; at++)

@@ -7,7 +7,7 @@
 #include "checksum.h"
 
 #define MAGIC 0x00656e7574757067  // "gputune"
-#define FORMAT_VERSION 1
+#define FORMAT_VERSION 2
 #define MOST_BYTES ((int64_t)1 << 48)
 
 enum { WORD_BYTES = 8, HEADER_WORDS = 3 };
@@ -89,14 +89,16 @@ static Symbol read_symbol(Reader *reader) {
     return (Symbol){low, read_number(reader, low, INT64_MAX)};
 }
 
-static Address read_address_from(Reader *reader, Space least) {
+static Address read_address(Reader *reader, Space first, Space last) {
     const Stage *stage = reader->stage;
-    const Space space = read_number(reader, least, IN_WEIGHTS);
-    const int64_t most = space == IN_WEIGHTS ? stage->weight_bytes : stage->arena_bytes;
-    return (Address){space, read_number(reader, 0, most)};
+    const int64_t most[] = {[IN_ARENA] = stage->arena_bytes,
+                            [IN_WEIGHTS] = stage->weight_bytes,
+                            [IN_FLAGS] = FLAG_BYTES * stage->flag_count - 1};
+    const Space space = read_number(reader, first, last);
+    return (Address){space, read_number(reader, 0, most[space])};
 }
 
-static Address read_argument(Reader *reader) { return read_address_from(reader, IN_ARENA); }
+static Address read_argument(Reader *reader) { return read_address(reader, IN_ARENA, IN_FLAGS); }
 
 static Port read_port(Reader *reader) {
     Port port = {.name = read_text(reader)};
@@ -109,7 +111,7 @@ static Tensor read_tensor(Reader *reader, int64_t least_rank) {
     Tensor tensor = {.rank = read_number(reader, least_rank, MOST_AXES)};
     if (tensor.rank == ANY_RANK) return tensor;
     READ_ITEMS(reader, tensor.shape, tensor.rank, read_size);
-    tensor.address = read_address_from(reader, NOWHERE);
+    tensor.address = read_address(reader, NOWHERE, IN_WEIGHTS);
     return tensor;
 }
 
@@ -173,6 +175,7 @@ static Bucket read_bucket(Reader *reader) {
     const int64_t room = stage->arena_bytes - bucket.size_count * size_bytes;
     bucket.sizes_offset = read_number(reader, 0, room);
     READ_LIST(reader, bucket.launches, bucket.launch_count, INT32_MAX, read_launch);
+    bucket.is_relocatable = read_number(reader, 0, 1);
     return bucket;
 }
 
@@ -189,6 +192,7 @@ static void read_stage(Reader *reader) {
     READ_LIST(reader, stage->outputs, stage->output_count, INT32_MAX, read_port);
     READ_LIST(reader, stage->binaries, stage->binary_count, INT32_MAX, read_binary);
     READ_LIST(reader, stage->functions, stage->function_count, INT32_MAX, read_function);
+    READ_LIST(reader, stage->flag_messages, stage->flag_count, INT32_MAX, read_text);
     READ_LIST(reader, stage->buckets, stage->bucket_count, INT32_MAX, read_bucket);
     if (reader->next != reader->end) note_fault(reader, "its plan goes on past its end");
 }

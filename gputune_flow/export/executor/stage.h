@@ -6,6 +6,7 @@
 
 enum { MOST_AXES = 32, MOST_SYMBOLS = 32, MOST_ARGUMENTS = 512, MOST_TENSOR_MAPS = 8 };
 enum { MOST_MAP_AXES = 5, ANY_RANK = -1, NO_CHECKSUM = -1, ARENA_ALIGNMENT = 256 };
+enum { FLAG_BYTES = 16 };  // from one flag to the next
 
 typedef enum { PUSH_NUMBER, PUSH_SYMBOL, ADD, MULTIPLY, DIVIDE, RAMP } Operation;
 
@@ -22,7 +23,7 @@ typedef struct {
     int64_t low, high;
 } Symbol;
 
-typedef enum { NOWHERE, IN_ARENA, IN_WEIGHTS } Space;
+typedef enum { NOWHERE, IN_ARENA, IN_WEIGHTS, IN_FLAGS } Space;
 
 typedef struct {
     Space space;
@@ -80,6 +81,7 @@ typedef struct {
     Size *sizes;   // kernels read them as int32, at `sizes_offset` in the arena
     Tensor *inputs, *outputs;
     Launch *launches;
+    bool is_relocatable;  // its kernels can be pointed at the caller's tensors
 } Bucket;
 
 // An arena that outlives one node is a tensor: its maker's last output, and others' last input.
@@ -90,8 +92,9 @@ typedef struct {
     const char *takes;  // the shapes that the bundle takes, in words
     int64_t weight_bytes, weight_checksum, arena_bytes;
     ArenaSource arena_source;
-    int64_t input_count, output_count, binary_count, function_count, bucket_count;
+    int64_t input_count, output_count, binary_count, function_count, flag_count, bucket_count;
     Port *inputs, *outputs;
+    const char **flag_messages;  // for each flag, what is wrong if a kernel sets it
     Binary *binaries;
     Function *functions;
     Bucket *buckets;  // the first that fits is run

@@ -35,7 +35,8 @@ static size_t damage(int64_t *words, size_t count) {
 }
 
 static void assert_within(const Stage *stage, Address address, int64_t bytes) {
-    const int64_t end = address.space == IN_WEIGHTS ? stage->weight_bytes : stage->arena_bytes;
+    int64_t end = address.space == IN_WEIGHTS ? stage->weight_bytes : stage->arena_bytes;
+    if (address.space == IN_FLAGS) end = stage->flag_count * FLAG_BYTES - 1;
     assert(address.offset >= 0 && bytes >= 0 && address.offset + bytes <= end);
 }
 

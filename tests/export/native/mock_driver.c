@@ -18,6 +18,8 @@
 SAME(DRIVER_NOT_READY, CUDA_ERROR_NOT_READY);
 SAME(sizeof(CudaLaunchAttribute), sizeof(CUlaunchAttribute));
 SAME(sizeof(CudaLaunchConfig), sizeof(CUlaunchConfig));
+SAME(sizeof(CudaKernelNode), sizeof(CUDA_KERNEL_NODE_PARAMS));
+SAME(sizeof(CudaEdge), sizeof(CUgraphEdgeData));
 SAME(sizeof(CudaTensorMap), sizeof(CUtensorMap));
 SAME(_Alignof(CudaTensorMap), _Alignof(CUtensorMap));
 
@@ -27,16 +29,17 @@ SAME(_Alignof(CudaTensorMap), _Alignof(CUtensorMap));
 int mock_version = 13000, mock_major = 9, mock_minor = 0;
 int mock_is_busy;        // no event is ever found done
 int mock_calls_to_fail;  // the call that counts it down to 0 fails
-int mock_live, mock_allocations, mock_graphs, mock_replays;
+int mock_live, mock_allocations, mock_graphs, mock_replays, mock_copies, mock_waits, mock_captures;
 char mock_log[1 << 16];
 
 enum { MOST_POINTERS = 32, MOST_WORK = 256, MOST_BLOCKS = 256, MOST_STREAMS = 4096 };
 
-typedef struct {
-    void (*entry)(char **pointers, int64_t item);
+typedef struct CUgraphNode_st {
+    CUfunction function;  // NULL for a copy
     int64_t items;
     char *pointers[MOST_POINTERS];  // of a copy: to, from
     size_t bytes;
+    int follows;  // the work before it, in a graph
 } Work;
 
 struct CUgraph_st {
@@ -56,7 +59,7 @@ struct CUevent_st {
 };
 
 struct CUfunc_st {
-    void *entry;
+    void (*entry)(char **pointers, int64_t item);
     int most_shared_bytes, carveout;
 };
 
@@ -116,17 +119,22 @@ static void use(const void *address, CUstream stream) {
     blocks[at].last_use = (struct CUevent_st){stream->number, ++now};
 }
 
+static CUgraphNode append(CUgraph graph, Work work) {
+    REQUIRE(graph->count < MOST_WORK);
+    graph->work[graph->count] = work;
+    return &graph->work[graph->count++];
+}
+
 static CUresult queue(Work work, CUstream stream) {
-    stream->follows_kernel = !!work.entry;
-    if (stream->capture) {
-        REQUIRE(stream->capture->count < MOST_WORK);
-        stream->capture->work[stream->capture->count++] = work;
-        return CUDA_SUCCESS;
-    }
+    stream->follows_kernel = !!work.function;
+    if (stream->capture) return append(stream->capture, work)->follows = 1, CUDA_SUCCESS;
     use(work.pointers[0], stream);
-    if (!work.entry) use(work.pointers[1], stream);
-    if (!work.entry) memcpy(work.pointers[0], work.pointers[1], work.bytes);
-    for (int64_t item = 0; item < work.items; item++) work.entry(work.pointers, item);
+    if (!work.function) {
+        use(work.pointers[1], stream);
+        memcpy(work.pointers[0], work.pointers[1], work.bytes);
+        mock_copies++;
+    }
+    for (int64_t item = 0; item < work.items; item++) work.function->entry(work.pointers, item);
     return CUDA_SUCCESS;
 }
 
@@ -212,22 +220,16 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream st
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
-    MAY_FAIL;
-    REQUIRE(flags == CU_STREAM_NON_BLOCKING && ++stream_count < MOST_STREAMS);
+    IN_CONTEXT;
+    REQUIRE(++stream_count < MOST_STREAMS);
     *stream = make(sizeof **stream);
     return (*stream)->number = stream_count, CUDA_SUCCESS;
-}
-
-CUresult cuStreamDestroy(CUstream stream) {
-    IN_CONTEXT;
-    REQUIRE(!stream->capture);
-    return destroy(stream);
 }
 
 CUresult cuStreamSynchronize(CUstream stream) {
     MAY_FAIL;
     REQUIRE(!stream->capture);
-    return known_done[stream->number] = now, CUDA_SUCCESS;
+    return mock_waits++, known_done[stream->number] = now, CUDA_SUCCESS;
 }
 
 CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
@@ -237,8 +239,9 @@ CUresult cuStreamIsCapturing(CUstream stream, CUstreamCaptureStatus *status) {
 }
 
 CUresult cuStreamBeginCapture(CUstream stream, CUstreamCaptureMode mode) {
-    MAY_FAIL;
-    REQUIRE(!stream->capture && mode == CU_STREAM_CAPTURE_MODE_RELAXED);
+    IN_CONTEXT;
+    REQUIRE(!stream->capture);
+    mock_captures++;
     stream->follows_kernel = 0;
     return stream->capture = make(sizeof *stream->capture), CUDA_SUCCESS;
 }
@@ -282,8 +285,15 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
     return awaited[stream->number] = *event, CUDA_SUCCESS;
 }
 
+CUresult cuGraphCreate(CUgraph *graph, unsigned flags) {
+    MAY_FAIL;
+    REQUIRE(!flags);
+    return *graph = make(sizeof **graph), CUDA_SUCCESS;
+}
+
 CUresult cuGraphInstantiate(CUgraphExec *replay, CUgraph graph, unsigned long long flags) {
     MAY_FAIL;
+    for (int at = 1; at < graph->count; at++) REQUIRE(graph->work[at].follows);
     mock_graphs++;
     return *replay = memcpy(make(sizeof *graph), graph, sizeof *graph), CUDA_SUCCESS;
 }
@@ -334,29 +344,75 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int
     return *(is_carveout ? &function->carveout : &function->most_shared_bytes) = value, 0;
 }
 
+// A launch's configuration and a node's recipe give these fields the same names.
+#define NOTE_SHAPE(launch)                                                                   \
+    note("launch y=%u z=%u block=%u,%u,%u shared=%u\n", launch->gridDimY, launch->gridDimZ,   \
+         launch->blockDimX, launch->blockDimY, launch->blockDimZ, launch->sharedMemBytes)
+
+static Work kernel_work(CUfunction function, unsigned items, int shared_bytes, void **parameters) {
+    REQUIRE(shared_bytes <= function->most_shared_bytes);
+    Work work = {function, items};
+    memcpy(work.pointers, parameters[0], sizeof work.pointers);
+    for (int at = 1; parameters[at]; at++)
+        note("map-of=%d\n", *(char **)parameters[at] == work.pointers[0] ? 0 : 1);
+    return work;
+}
+
+static void note_cluster(CUlaunchAttributeID which, const CUlaunchAttributeValue *value) {
+    REQUIRE(which == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION);
+    note("cluster=%u,%u,%u\n", value->clusterDim.x, value->clusterDim.y, value->clusterDim.z);
+}
+
+static void note_early(CUfunction function) {
+    REQUIRE(function->carveout == 100);
+    note("early\n");
+}
+
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters,
                           void **extra) {
     MAY_FAIL;
-    REQUIRE(!extra && (int)config->sharedMemBytes <= function->most_shared_bytes);
-    Work work = {function->entry, config->gridDimX};
-    memcpy(work.pointers, parameters[0], sizeof work.pointers);
-    note("launch y=%u z=%u block=%u,%u,%u shared=%u", config->gridDimY, config->gridDimZ,
-         config->blockDimX, config->blockDimY, config->blockDimZ, config->sharedMemBytes);
+    REQUIRE(!extra);
+    NOTE_SHAPE(config);
+    const Work work = kernel_work(function, config->gridDimX, config->sharedMemBytes, parameters);
     for (CUlaunchAttribute *each = config->attrs; each < config->attrs + config->numAttrs; each++) {
-        const __typeof__(each->value.clusterDim) size = each->value.clusterDim;
-        if (each->id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
-            note(" cluster=%u,%u,%u", size.x, size.y, size.z);
+        if (each->id != CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) {
+            note_cluster(each->id, &each->value);
             continue;
         }
-        REQUIRE(each->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION);
         REQUIRE(each->value.programmaticStreamSerializationAllowed == 1);
-        REQUIRE(config->hStream->follows_kernel && function->carveout == 100);
-        note(" early");
+        REQUIRE(config->hStream->follows_kernel);
+        note_early(function);
     }
-    for (int at = 1; parameters[at]; at++)
-        note(" map-of=%d", *(char **)parameters[at] == work.pointers[0] ? 0 : 1);
-    note("\n");
     return queue(work, config->hStream);
+}
+
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+                              size_t count, const CUDA_KERNEL_NODE_PARAMS *recipe) {
+    MAY_FAIL;
+    REQUIRE(!count && !recipe->extra && !recipe->kern && !recipe->ctx);
+    NOTE_SHAPE(recipe);
+    const Work work =
+        kernel_work(recipe->func, recipe->gridDimX, recipe->sharedMemBytes, recipe->kernelParams);
+    return *node = append(graph, work), CUDA_SUCCESS;
+}
+
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID which,
+                                       const CUkernelNodeAttrValue *value) {
+    MAY_FAIL;
+    return note_cluster(which, value), CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CUgraphNode *to,
+                                const CUgraphEdgeData *edge, size_t count) {
+    MAY_FAIL;
+    REQUIRE(count == 1 && *from + 1 == *to);
+    if (edge) {
+        const CUgraphEdgeData early = {.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                       .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+        REQUIRE(!memcmp(edge, &early, sizeof early));
+        note_early((*to)->function);
+    }
+    return (*to)->follows = 1, CUDA_SUCCESS;
 }
 
 #define NOTE_LIST(name, list, count)            \
