@@ -1,10 +1,11 @@
 """Export a bundle: is it as fast in plain ONNX Runtime as in `load`, and does it stay right?
 
-    python benchmarks/exported.py out/model.gputune [--inferences 100000] [--seconds 45]
+    python benchmarks/exported.py out/model.gputune [--inferences 100000] [--seconds 60]
 
 Both take turns on the bundle's stored samples, with inputs and outputs on the device. Then several
 threads run the smallest samples in one session, and compare every result with what that input gave
-before. Exits with 1 on an export that is too slow, a wrong output or growing memory.
+before. Exits with 1 on an export that is too slow, a wrong output, growing memory, or inferences
+that were not all made in time.
 """
 
 import argparse
@@ -40,7 +41,7 @@ def main() -> int:
     parser.add_argument("bundle", type=Path)
     parser.add_argument("--inferences", type=int, default=100_000)
     parser.add_argument("--threads", type=int, default=4)
-    parser.add_argument("--seconds", type=float, default=45, help="fewer inferences, if need be")
+    parser.add_argument("--seconds", type=float, default=60, help="for all the inferences")
     arguments = parser.parse_args()
 
     engine = load_engine(arguments.bundle)
@@ -121,7 +122,7 @@ def endures(
 
     def one_round(first: int, client: Client) -> Counter[bool]:
         """How many outputs were right, and how many not."""
-        end = time.perf_counter() + limits.seconds / ROUNDS
+        end = started + limits.seconds
         runs = takewhile(lambda _: time.perf_counter() < end, range(first, first + each))
         turns = (run % len(feeds) for run in runs)
         return Counter(client.outputs_for(feeds[at]) == expected[at] for at in turns)
@@ -138,7 +139,7 @@ def endures(
     for where in memory[0]:
         print(f"{where} MiB by round:", *(f"{used[where]:.1f}" for used in memory))
     growth = max(memory[-1][where] - memory[0][where] for where in memory[0])
-    return not right[False] and growth <= MOST_GROWTH_MIB
+    return right[True] == each * ROUNDS * len(clients) and growth <= MOST_GROWTH_MIB
 
 
 if __name__ == "__main__":
