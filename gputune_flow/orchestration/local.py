@@ -5,7 +5,7 @@ Prefect is imported late, so that the server starts meanwhile.
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from gputune_flow.errors import GputuneError
@@ -14,6 +14,7 @@ from gputune_flow.orchestration.fleet.prefect_internals import flush_background_
 from gputune_flow.orchestration.fleet.server import prepare_environment, started_server
 from gputune_flow.orchestration.flows.model_job import ModelJob
 from gputune_flow.pipeline.extract import Extracted
+from gputune_flow.pipeline.groundwork import Groundwork
 from gputune_flow.processes import quick_imports
 from gputune_flow.report import Report, read_report
 from gputune_flow.search.summary import Progress
@@ -38,14 +39,14 @@ def run_tune(
         os.environ.setdefault(name, value)
     if on_stage:
         on_stage("starting Prefect")
-    with _prefect_api():
+    with closing(Groundwork(extracted, tuning.seed)) as groundwork, _prefect_api():
         from gputune_flow.orchestration.flows.model_flow import IncorrectError, tune_model
         from gputune_flow.orchestration.flows.run_context import RunContext, in_context
 
         decided = {"target": extracted.target, "precision": extracted.precision}
         model = extracted.options.model_copy(update=decided)
         job = ModelJob(extracted.source.name, model, tuning, devices, str(out.absolute()))
-        context = RunContext(extracted, on_progress, on_stage)
+        context = RunContext(extracted, on_progress, on_stage, groundwork)
         with in_context(context), suppress(IncorrectError):
             tune_model(**job.parameters())
     if not context.outcomes:

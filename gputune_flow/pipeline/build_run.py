@@ -1,20 +1,18 @@
 """The stages that follow the search, from refining to writing the report."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 from gputune_flow.bundle.archive import BUNDLE_NAME
-from gputune_flow.devices.device import open_device
-from gputune_flow.evaluation.accuracy.truth import make_cases
-from gputune_flow.evaluation.baseline.memory import BaselineMemory
-from gputune_flow.evaluation.baseline.search import BaselineSearch, Screening
 from gputune_flow.options import TuningOptions
+from gputune_flow.pipeline.baselines import Baselines
 from gputune_flow.pipeline.benchmark import UntunedBuild, benchmark
 from gputune_flow.pipeline.build import assemble
 from gputune_flow.pipeline.compete import compete
 from gputune_flow.pipeline.extract import Extracted
-from gputune_flow.pipeline.refine import refine, refine_seconds
+from gputune_flow.pipeline.groundwork import Groundwork
+from gputune_flow.pipeline.refine import Refined, refine, refine_seconds
 from gputune_flow.pipeline.repair import repair
 from gputune_flow.pipeline.report import (
     make_report,
@@ -22,7 +20,7 @@ from gputune_flow.pipeline.report import (
     search_warnings,
     summarise_tuning,
 )
-from gputune_flow.pipeline.verify import verify_build
+from gputune_flow.pipeline.verify import Verified, verify_build
 from gputune_flow.pipeline.write import write_outputs, write_verified
 from gputune_flow.report import Report
 from gputune_flow.search.summary import ShardSummary
@@ -36,59 +34,52 @@ def run_build(
     summaries: Sequence[ShardSummary],
     out: Path,
     on_stage: Callable[[str], None] | None = None,
+    groundwork: Groundwork | None = None,
 ) -> Report:
     """A build that stays incorrect gets its report, with that verdict, and no bundle is written.
 
-    `on_stage` hears the name of each stage as it begins.
+    `on_stage` hears the name of each stage as it begins. `groundwork` was begun before the search.
     """
     announce = on_stage or (lambda stage: None)
-    asked, source, precision = extracted.options, extracted.source, extracted.precision
-    seed = tuning_options.seed if tuning_options else 0
-    memory = BaselineMemory(source, precision, bool(asked.inputs), open_device(spec).info)
-    skipped = frozenset() if tuning_options and tuning_options.retune else memory.losers()
-    notes: list[str] = []
-    with BaselineSearch(source, spec, precision, skipped) as baselines:
-        cases = baselines.ahead(
-            partial(make_cases, source, precision, asked.inputs, asked.tolerance, seed)
-        )
-        if asked.benchmark:
-            baselines.prepare()
+    seed, afresh = (tuning_options.seed, tuning_options.retune) if tuning_options else (0, False)
+    with ExitStack() as stack:
+        groundwork = groundwork or stack.enter_context(closing(Groundwork(extracted, seed)))
+        baselines = Baselines(extracted, spec, groundwork, afresh, announce)
+        stack.enter_context(baselines.search)
         announce("refining")
         seconds = refine_seconds(tuning_options, extracted, search_seconds(summaries))
         refined = refine(extracted, spec, tuning_options, seconds)
-
-        announce("building")
-        screen = baselines.start(cases) if asked.benchmark else None
-        bundle = assemble(refined.extracted, spec, refined.configs, refined.choices)
-        untuned = UntunedBuild(refined.extracted, spec, bundle.manifest) if screen else None
-        if screen:
-            announce("finding the baseline")
-        screened = screen() if screen else [(case, Screening(case.limits)) for case in cases()]
-        if baselines.losers != skipped:
-            memory.remember(baselines.losers)
-
-        announce("verifying")
-        verified = verify_build(bundle, spec, screened)
-        if not (verified.is_correct or screen):  # ONNX Runtime's own error may raise the limits
-            screened = baselines.start(lambda: [case for case, _ in verified.screened])()
-            verified = verify_build(bundle, spec, screened)
-        if not verified.is_correct:
-            announce("repairing")
-            (refined, verified), untuned = repair(refined, verified), None
-        shapes = verified.shapes
+        refined, verified, untuned = _built(refined, spec, baselines, announce)
+        shapes, notes = verified.shapes, baselines.notes
         if verified.is_correct:
             write_verified(verified, out / BUNDLE_NAME)  # now, in case the benchmark is stopped
-        if verified.is_correct and asked.benchmark:
+        if verified.is_correct and extracted.options.benchmark:
             announce("benchmarking")
-            winner, shapes, notes = compete(refined, verified, benchmark(verified, untuned))
+            winner, shapes, contest = compete(refined, verified, benchmark(verified, untuned))
+            notes = [*contest, *(untuned.notes if untuned else ()), *notes]
             if winner is not verified:
                 write_verified(verified := winner, out / BUNDLE_NAME)
-
-    notes = [*refined.extracted.notes, *notes, *(untuned.notes if untuned else ())]
-    if skipped and asked.benchmark:
-        notes.append(
-            "ONNX Runtime set-ups that lost before were skipped. --retune tries them again."
-        )
+    notes = [*refined.extracted.notes, *notes]
     report = make_report(verified.loaded, shapes, notes, list(search_warnings(summaries)))
     tuning = summarise_tuning(tuning_options, summaries, refined)
     return write_outputs(verified, report.model_copy(update={"tuning": tuning}), out)
+
+
+def _built(
+    refined: Refined, spec: DeviceSpec, baselines: Baselines, announce: Callable[[str], None]
+) -> tuple[Refined, Verified, UntunedBuild | None]:
+    """Assembled and verified, and repaired if need be."""
+    announce("building")
+    is_benchmarked = refined.extracted.options.benchmark
+    screen = baselines.start() if is_benchmarked else baselines.unscreened
+    bundle = assemble(refined.extracted, spec, refined.configs, refined.choices)
+    untuned = UntunedBuild(refined.extracted, spec, bundle.manifest) if is_benchmarked else None
+    screened = screen()
+    announce("verifying")
+    verified = verify_build(bundle, spec, screened)
+    if not (verified.is_correct or is_benchmarked):  # ONNX Runtime's own error may raise the limits
+        verified = verify_build(bundle, spec, baselines.start()())
+    if verified.is_correct:
+        return refined, verified, untuned
+    announce("repairing")
+    return *repair(refined, verified), None

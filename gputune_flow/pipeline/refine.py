@@ -53,8 +53,7 @@ class Refined:
     choices: Choices  # what each bucket takes instead
     new_trials: int
     seconds: float
-    changes: int  # tasks whose config in the whole model is not their best alone
-    # The latency without and with those changes, over the buckets that were timed, if any.
+    # The latency without and with those choices, over the buckets that were timed, if any.
     before_ms: float | None
     after_ms: float | None
 
@@ -97,7 +96,6 @@ def refine(
         choices,
         new_trials=sum(result.trials for result in results.values()),
         seconds=time.monotonic() - started,
-        changes=len({key for changed in choices.values() for key in changed}),
         before_ms=sum(1e3 * share * (x.before_seconds or 0) for share, x in timed) or None,
         after_ms=sum(1e3 * share * (x.after_seconds or 0) for share, x in timed) or None,
     )

@@ -54,7 +54,14 @@ def test_several_shapes_are_built_verified_timed_and_written(layers, tmp_path, t
     out, stages, children = tmp_path / "out", [], psutil.Process().children()
     report = run_build(extracted, DeviceSpec(target), None, [], out, stages.append)
 
-    assert stages == ["refining", "building", "finding the baseline", "verifying", "benchmarking"]
+    assert stages == [
+        "refining",
+        "building",
+        "finding the baseline",
+        "finding the baseline: the model as it is",
+        "verifying",
+        "benchmarking",
+    ]
     assert sorted(x.name for x in out.iterdir()) == ["model.gputune", "report.html", "report.json"]
     assert psutil.Process().children() == children
     assert read_report(out) == report

@@ -80,7 +80,7 @@ def test_choices_in_the_whole_model_are_made_once_and_reused(source, tmp_path, m
     assert chosen(refine(extracted, SPEC, None, 0))[key] == best_alone
 
     refined = refine(extracted, SPEC, OPTIONS, 60)
-    assert (chosen(refined)[key], refined.new_trials, refined.changes) == (best_in_model, 1, 1)
+    assert (chosen(refined)[key], refined.new_trials) == (best_in_model, 1)
     assert refined.after_ms < refined.before_ms
     assert_same(outputs_of(refined, layers_feed(1)), truth(source, layers_feed(1)))
 

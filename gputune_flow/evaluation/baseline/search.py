@@ -1,14 +1,13 @@
 """Find the fastest correct way to run the model in ONNX Runtime."""
 
 import ctypes
-import math
 import tempfile
-import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor, wait
+from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Literal, Self
 
 from gputune_flow.errors import GputuneError
@@ -28,7 +27,6 @@ from gputune_flow.workloads import DeviceSpec, Precision
 
 _LADDER: tuple[Precision, ...] = ("fp16", "tf32", "fp32")
 _TIMEOUT_SECONDS = 900.0  # TensorRT may build for minutes
-_REWRITING_SECONDS = 40.0  # how long the transformer optimiser's results are waited for, in all
 _CLOSE_ENOUGH = 1.15  # set-ups this near the fastest are told apart in the interleaved timing
 _MOST_FINALISTS = 3
 _TENSORRT_LIBRARY = "libnvinfer.so.10"
@@ -47,6 +45,7 @@ class Screening:
 
 
 Screened = list[tuple[Case, Screening]]
+Listener = Callable[[str], None]
 
 
 @dataclass(frozen=True)
@@ -86,21 +85,20 @@ class BaselineSearch:
         spec: DeviceSpec,
         precision: Precision,
         skipped: frozenset[str] = frozenset(),
+        files: RewrittenFiles | None = None,
     ) -> None:
-        """`skipped` is an earlier search's `losers`."""
+        """`skipped` is an earlier search's `losers`. `files` may be under way, and stays open."""
         self._skipped, self._tried, self._winners = skipped, set[str](), set[str]()
-        self._deadline = math.inf
         self._path = source.path
         self._graph = source.variants[0].model.graph
-        tensors = (value.const_value for value in self._graph.initializers.values())
-        self._weight_bytes = sum(tensor.nbytes for tensor in tensors if tensor is not None)
         self._spec = spec
         self._on_gpu = not spec.traits.uses_host_cores
         self._ladder = _LADDER[_LADDER.index(precision) :]
         # What ONNX Runtime makes of the file as it is. On the CPU nothing lower is faster.
         native = spec.traits.precisions[0]
         self._native: Precision = "fp16" if holds_float16(self._graph) else native
-        self._files = RewrittenFiles(source.path, self._weight_bytes, side_by_side=self._on_gpu)
+        self._files = files or RewrittenFiles(source, side_by_side=self._on_gpu)
+        self._owns_files = files is None
         self._setup_trials = IsolatedCalls()
         self._background = ThreadPoolExecutor(1)
         self._aborted = False
@@ -113,38 +111,49 @@ class BaselineSearch:
         if self._on_gpu:
             self._start_rewriting(self._ladder[0])
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self._aborted = True
         self._setup_trials.abort()
-        self._files.abort()
+        if kind or self._owns_files:
+            self._files.abort()
         self._background.shutdown()
-        self._files.remove()
+        if self._owns_files:
+            self._files.close()
 
     @property
     def losers(self) -> frozenset[str]:
         """The transformer optimiser's rewrites that were no finalist at any shape."""
         return self._skipped | (self._tried - self._winners)
 
-    def ahead(self, make_cases: Callable[[], list[Case]]) -> Callable[[], list[Case]]:
-        """For `start`. The truth takes only CPU time, so for a GPU it is begun at once."""
-        return self._background.submit(make_cases).result if self._on_gpu else make_cases
-
-    def start(self, make_cases: Callable[[], list[Case]]) -> Callable[[], Screened]:
+    def start(
+        self, make_cases: Callable[[], list[Case]], on_rewrite: Listener = lambda words: None
+    ) -> Callable[[], Screened]:
         """Returns a function that waits for the result. Leave the GPU alone until then.
 
         For a GPU the search starts now, in the background. On the CPU it would disturb other
-        work and be disturbed by it, so the returned function does it all.
+        work and be disturbed by it, so the returned function does it all. That function tells
+        `on_rewrite` which form of the model is being tried.
         """
 
-        def screen() -> Screened:
+        def screen(listener: Listener) -> Screened:
+            self._listener = listener
             try:
-                cases = make_cases()
-                self._deadline = time.monotonic() + _REWRITING_SECONDS
-                return [(case, self._screen(case)) for case in cases]
+                return [(case, self._screen(case)) for case in make_cases()]
             finally:
                 self._setup_trials.close()  # it must not hold the GPU while the rest is timed
 
-        return self._background.submit(screen).result if self._on_gpu else screen
+        if not self._on_gpu:
+            return partial(screen, on_rewrite)
+        heard: SimpleQueue[str | None] = SimpleQueue()
+        future = self._background.submit(screen, heard.put)
+        future.add_done_callback(lambda _: heard.put(None))
+
+        def result() -> Screened:
+            for words in iter(heard.get, None):
+                on_rewrite(words)
+            return future.result()
+
+        return result
 
     def _screen(self, case: Case) -> Screening:
         limits = case.limits
@@ -173,15 +182,14 @@ class BaselineSearch:
             finalists,
             default if correct else None,
             next((trial.setup for trial in tensorrt if trial.is_correct(limits)), None),
-            self._weight_bytes,
+            self._files.weight_bytes,
             next((x.setup for x in correct if x.setup.rewrite not in self._tried), None),
         )
 
     def _try_precision(self, case: Case, precision: Precision) -> Iterator[_SetupTrial]:
         rewrites = self._start_rewriting(precision)
         if not self._on_gpu:  # a rewrite that is still running would slow the timing
-            wait(map(self._files.of, rewrites), self._seconds_left())
-            self._files.drop_unfinished()
+            self._files.finish(rewrites)
         has_rivals = self._on_gpu or len(rewrites) > 1
         for rewrite in rewrites:
             trials = list(self._try_rewrite(case, precision, rewrite, has_rivals))
@@ -191,9 +199,8 @@ class BaselineSearch:
 
     def _start_rewriting(self, precision: Precision) -> list[Rewrite]:
         rewrites = rewrites_for(self._graph, float16=self._on_gpu and precision == "fp16")
-        rewrites = [each for each in rewrites if self._is_open(each)]
-        for rewrite in rewrites:
-            self._files.of(rewrite)
+        self._files.give_up([each for each in rewrites if not self._is_open(each)])
+        self._files.begin(rewrites := list(filter(self._is_open, rewrites)))
         return rewrites
 
     def _is_open(self, rewrite: Rewrite) -> bool:
@@ -201,20 +208,15 @@ class BaselineSearch:
         raw = replace(rewrite, raw_mask=True).describe()
         return not rewrite.family or not {rewrite.describe(), raw} <= self._skipped
 
-    def _seconds_left(self) -> float:
-        return max(0.0, self._deadline - time.monotonic())
-
     def _try_rewrite(
         self, case: Case, precision: Precision, rewrite: Rewrite, timed: bool
     ) -> Iterator[_SetupTrial]:
         setup = replace(self._setup(case, precision), rewrite=rewrite.describe())
         if rewrite.family:
             self._tried.update((setup.rewrite, replace(rewrite, raw_mask=True).describe()))
+        self._listener(setup.rewrite or "the model as it is")
         try:
-            path = self._files.of(rewrite).result(self._seconds_left() if rewrite.family else None)
-        except TimeoutError:
-            yield _SetupTrial(setup, failure=f"It was not rewritten in {_REWRITING_SECONDS:.0f} s.")
-            return
+            path = self._files.path(rewrite)
         except CallFailedError as error:
             yield _SetupTrial(setup, failure=_first_words(error))
             return

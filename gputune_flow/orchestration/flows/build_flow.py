@@ -52,7 +52,9 @@ def _build(order: BuildOrder) -> ModelResult:
             begin(stage)
 
         out = Path(order.out or scratch)
-        report = run_build(extracted, order.spec, order.tuning, order.summaries, out, on_stage)
+        report = run_build(
+            extracted, order.spec, order.tuning, order.summaries, out, on_stage, context.groundwork
+        )
         if not order.release:
             return local_outcome(order.name, report, out)
         on_stage("releasing")

@@ -18,6 +18,7 @@ from gputune_flow.search.summary import Progress
 
 if TYPE_CHECKING:  # a shard's process starts sooner without ONNX
     from gputune_flow.pipeline.extract import Extracted
+    from gputune_flow.pipeline.groundwork import Groundwork
 
 T = TypeVar("T")
 _STOPPING_SECONDS = 10
@@ -40,6 +41,7 @@ class RunContext:
     extracted: "Extracted | None" = None  # from `gputune tune`, whose subflows run right here
     on_progress: Callable[[Progress], None] | None = None
     on_stage: Callable[[str], None] | None = None
+    groundwork: "Groundwork | None" = None  # for that model's build
     deadline: float = float("inf")  # by time.monotonic
     longest_budget: float = float("inf")  # the share of the night that this model may tune for
     stop: threading.Event = field(default_factory=threading.Event)
