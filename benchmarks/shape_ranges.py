@@ -40,6 +40,7 @@ from gputune_flow.evaluation.timing.interleaving import (
     Tour,
     interleave,
     summarise,
+    time_alone,
 )
 from gputune_flow.evaluation.timing.profile import time_steps
 from gputune_flow.options import ModelOptions, TuningOptions, parse_duration
@@ -64,7 +65,7 @@ RANGES = {
 }
 GPU = DeviceSpec("cuda")
 STREAM_SIZES, STREAM_PASSES = 1000, 5
-NEW_TOKENS = 256
+NEW_TOKENS, LOOPS = 256, 7
 
 Point = Mapping[str, int]
 
@@ -239,14 +240,14 @@ class Study:
             speedup=theirs[0] / 1e3 / seconds.mean(),
         )
 
-    def generate(self, prompt: int) -> dict[int, float]:
-        """Greedily, with the cache on the GPU. Each step's milliseconds, by the cache's length."""
+    def generate(self, prompt: int) -> list[float]:
+        """Greedily, with the cache on the GPU. Each step's milliseconds."""
         arrays = open_device(GPU).arrays
         feed = self.on_gpu({"batch": 1, "seq": prompt, "past": 0})
         names = [each.name for each in self.model.get_inputs()][2:]
         model = Model(self.engine)  # it has seen no size yet
         logits, *cache = model.run(None, feed)
-        times = {}
+        times = []
         for past in range(prompt, prompt + NEW_TOKENS):
             feed = dict(zip(names, cache, strict=True))
             feed["input_ids"] = logits[:, -1:].argmax(-1)
@@ -254,24 +255,29 @@ class Study:
             arrays.cuda.get_current_stream().synchronize()
             started = time.perf_counter()
             logits, *cache = model.run(None, feed)
-            times[past] = 1e3 * (time.perf_counter() - started)
+            times.append(1e3 * (time.perf_counter() - started))
         return times
 
     def beside_fixed_steps(self) -> None:
+        """Whole loops take turns with the fixed step, which is repeated on the same arrays."""
         for prompt in (1, self.draw.randint(2, 511), 512):
-            times = self.generate(prompt)
-            past = self.draw.choice(list(times))
-            nearby = statistics.median(ms for at, ms in times.items() if abs(at - past) <= 4)
-            repeated, theirs = self.medians_ms({"batch": 1, "seq": 1, "past": past})
+            step = self.draw.randrange(NEW_TOKENS)
+            point = {"batch": 1, "seq": 1, "past": prompt + step}
+            fixed = partial(Model(self.tuned_for(point)).run, None, self.on_gpu(point))
+            turns = [
+                (self.generate(prompt), time_alone(fixed, SCHEDULES["cuda"]).median_ms)
+                for _ in range(LOOPS)
+            ]
+            steps_ms, fixed_ms = (np.median(each, 0) for each in zip(*turns, strict=True))
             show(
                 self.name,
                 prompt=prompt,
-                past=past,
-                in_loop_ms=nearby,
-                repeated_ms=repeated,
-                fixed_ms=theirs,
-                ratio=nearby / theirs,
-                loop_percentiles_ms=np.percentile(list(times.values()), [0, 50, 99, 100]).tolist(),
+                past=point["past"],
+                in_loop_ms=steps_ms[step],
+                fixed_ms=fixed_ms,
+                ratio=steps_ms[step] / fixed_ms,
+                step_percentiles_ms=np.percentile(steps_ms, [0, 50, 99, 100]).tolist(),
+                loop_medians_ms=[statistics.median(loop) for loop, _ in turns],
             )
 
 
