@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import networkx as nx
 import onnx_ir as ir
 
-from gputune_flow.source.reads import Reads
+from gputune_flow.source.reads import Reads, values_read
 
 _SANDWICHED = "it lies between nodes that run in ONNX Runtime"
 _FEEDS_QUANTISER = "it feeds a quantised operator, which would magnify any rounding difference"
@@ -26,19 +26,13 @@ def partition(
     nodes: Reads, reasons: Mapping[ir.Node, str], heavy: Collection[ir.Node]
 ) -> list[Stage]:
     """Light nodes on a path from one fallback node to another are not worth a cut."""
-    graph: nx.DiGraph[ir.Node] = nx.DiGraph()
-    graph.add_nodes_from(nodes)
-    for node in nodes:
-        producers = (value.producer() for value in nodes[node])
-        graph.add_edges_from((source, node) for source in producers if source is not None)
-
+    graph = _dependencies(nodes)
     backwards = list(reversed(list(graph)))
     # A quantiser turns a last-bit difference into a whole step, and later ones spread it.
     quantisers = [node for node in nodes if node.op_type in _QUANTISERS and graph.succ[node]]
     exact = _reached(quantisers, backwards, graph.succ, barriers=())
     reasons = {**dict.fromkeys(exact, _FEEDS_QUANTISER), **reasons}
-    after = _reached(reasons, graph, graph.pred, heavy)
-    fallback = after & _reached(reasons, backwards, graph.succ, heavy)
+    fallback = _between(reasons, graph, heavy)
     depths: dict[ir.Node, int] = {}
     stages: defaultdict[int, Stage] = defaultdict(Stage)
     for node in nodes:
@@ -52,6 +46,28 @@ def partition(
         else:
             stages[depths[node]].lowered.append(node)
     return [stages[depth] for depth in sorted(stages)]
+
+
+def nodes_between(graph: ir.Graph, names: Container[str]) -> list[str]:
+    """The named nodes, and all on a path from one to another: together they are one segment."""
+    ends = [node for node in graph if node.name in names]
+    return [str(node.name) for node in _between(ends, _dependencies(values_read(graph)), ())]
+
+
+def _dependencies(nodes: Reads) -> "nx.DiGraph[ir.Node]":
+    graph: nx.DiGraph[ir.Node] = nx.DiGraph()
+    graph.add_nodes_from(nodes)
+    for node in nodes:
+        producers = (value.producer() for value in nodes[node])
+        graph.add_edges_from((source, node) for source in producers if source is not None)
+    return graph
+
+
+def _between(
+    ends: Collection[ir.Node], graph: "nx.DiGraph[ir.Node]", barriers: Container[ir.Node]
+) -> set[ir.Node]:
+    after = _reached(ends, graph, graph.pred, barriers)
+    return after & _reached(ends, reversed(list(graph)), graph.succ, barriers)
 
 
 def _reached(

@@ -17,7 +17,12 @@ def session_for(model: StoredModel, blobs: Blobs, settings: SessionSettings) -> 
         tensors = {digest: read_blob(blobs, digest) for digest in model.tensors}
         return make_session(read_blob(blobs, model.graph), settings, tensors)
     with tempfile.TemporaryDirectory(prefix="gputune-") as folder:
-        for digest in (model.graph, *model.tensors):
-            with Path(folder, digest).open("wb") as file:
-                file.writelines(chunk.data for chunk in blobs.chunks(digest))
-        return make_session(Path(folder, model.graph), settings)
+        return make_session(write_stored(model, blobs, Path(folder)), settings)
+
+
+def write_stored(model: StoredModel, blobs: Blobs, folder: Path) -> Path:
+    """As an ONNX file with its external data."""
+    for digest in (model.graph, *model.tensors):
+        with (folder / digest).open("wb") as file:
+            file.writelines(chunk.data for chunk in blobs.chunks(digest))
+    return folder / model.graph

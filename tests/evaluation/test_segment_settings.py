@@ -1,15 +1,19 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import gputune_flow
-from gputune_flow.bundle.archive import open_bundle
+from gputune_flow.bundle.archive import Bundle, open_bundle
 from gputune_flow.evaluation.accuracy.segment_settings import (
     on_cpu_where_needed,
     with_segments_as_in,
+    with_settled_segments,
 )
 from gputune_flow.evaluation.accuracy.stored_checks import verify
 from gputune_flow.evaluation.accuracy.truth import make_cases
 from gputune_flow.evaluation.baseline.search import Screening
+from gputune_flow.graph.buckets import lower_buckets
 from gputune_flow.options import TuningOptions
 from gputune_flow.pipeline.build import assemble
 from gputune_flow.pipeline.build_run import run_build
@@ -111,6 +115,25 @@ def test_an_incorrect_build_moves_only_what_would_not_run(tmp_path, monkeypatch,
     out_of_reach = Screening(dict.fromkeys(case.limits, 1e-12))
     spoil_bound_runs(monkeypatch, bad, refuse)
     assert ops_on_cpu(on_cpu_where_needed(bundle, CPU, [(case, out_of_reach)]).manifest) == bad
+
+
+@pytest.mark.parametrize(("scale", "is_converted"), [(1, True), (1e6, False)])
+def test_segments_with_products_run_in_float16_where_that_is_right(tmp_path, scale, is_converted):
+    text = "g (float[4, 64] x) => (float[4, 128] y) { [product] a = MatMul(x, w) y = Relu(a) }"
+    source = save_model(tmp_path / "m.onnx", text, {"w": scale * normal(64, 128)})
+    extracted = extract_from(source)
+    refused = {extracted.source.variants[0]: {"product": "a test"}}
+    extracted = replace(extracted, buckets=lower_buckets(extracted.source, "cpu", "fp32", refused))
+    screened = [(case, Screening(case.limits)) for case in make_cases(extracted.source, "fp16")]
+
+    def built():
+        bundle = assemble(extracted, CPU, {})
+        return Bundle(replace(bundle.manifest, precision="fp16"), bundle.blobs)
+
+    settled = with_settled_segments(built(), CPU, screened)
+    (segment,) = settled.manifest.plans[0].segments
+    assert sum(map(settled.blobs.size, segment.model.tensors)) == 64 * 128 * (4 - 2 * is_converted)
+    assert with_segments_as_in(built(), settled.manifest).manifest == settled.manifest
 
 
 @pytest.mark.gpu

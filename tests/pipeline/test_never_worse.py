@@ -9,7 +9,7 @@ import pytest
 import gputune_flow
 from gputune_flow.devices.cpu.stream import CpuStream
 from gputune_flow.evaluation.accuracy.truth import make_cases
-from gputune_flow.evaluation.baseline import search
+from gputune_flow.evaluation.baseline import rewritten_files, search
 from gputune_flow.kernels.catalog import make_kernel
 from gputune_flow.options import ModelOptions, TuningOptions
 from gputune_flow.pipeline import compete
@@ -114,6 +114,28 @@ def test_kernels_that_lose_give_way_to_the_whole_model(tmp_path, monkeypatch, di
     assert_same(gputune_flow.load(report.bundle).run(None, feed), truth(source, feed))
 
 
+@pytest.mark.parametrize("wins", [True, False])
+def test_segments_are_joined_where_that_is_faster(tmp_path, monkeypatch, wins):
+    def is_faster(contest, rival, best):
+        return wins and bool(rival.engine.manifest.plans[0].kernels)
+
+    monkeypatch.setattr(compete, "_has_lost", lambda shape: True)
+    monkeypatch.setattr(compete._Contest, "is_faster", is_faster)
+    text = """g (float[8, 16] x) => (float[8, 16] y) {
+        a = Asinh(x)
+        b = MatMul(a, w)
+        c = Atan(b)
+        y = MatMul(c, w)
+    }"""
+    source, report = built(tmp_path, text, {"w": (16, 16)})
+    expected = ["Asinh", "MatMul", "Atan"] if wins else ["Asinh", "Atan"]
+    assert [node.op_type for node in report.fallback_nodes] == expected
+    assert any("runs a plan with its segments joined" in note for note in report.notes) == wins
+    assert any("no faster" in note and "the whole model" in note for note in report.notes)
+    feed = {"x": normal(8, 16)}
+    assert_same(gputune_flow.load(report.bundle).run(None, feed), truth(source, feed))
+
+
 def test_the_default_set_up_is_a_rival_even_where_it_is_outside_the_limits(tmp_path, monkeypatch):
     try_setup = search.try_setup
 
@@ -128,7 +150,7 @@ def test_the_default_set_up_is_a_rival_even_where_it_is_outside_the_limits(tmp_p
 
 
 def test_rewrites_that_take_too_long_are_given_up_and_remembered(tmp_path, monkeypatch):
-    monkeypatch.setattr(search, "_REWRITING_SECONDS", 0.0)
+    monkeypatch.setattr(rewritten_files, "_PATIENCE_SECONDS", 0.0)
     source, first = built(tmp_path, LAYERS.replace("Relu", "Erf"), LAYER_WEIGHTS)
     assert {x.reason for x in first.shapes[0].setups[1:]} == {"It was not rewritten in 0 s."}
     again = run_build(extract_from(source), CPU, None, [], tmp_path)
@@ -155,7 +177,7 @@ def test_a_float32_model_that_overflows_in_fp16_still_gets_a_bundle(tmp_path):
 @pytest.mark.gpu
 def test_the_whole_model_keeps_its_set_up_on_the_gpu(tmp_path, monkeypatch):
     monkeypatch.setattr(compete, "_has_lost", lambda shape: True)
-    monkeypatch.setattr(compete, "_speedup", lambda shape: shape.segments)
+    monkeypatch.setattr(compete._Contest, "is_faster", lambda *_: True)
     source, report = built_on_the_gpu(tmp_path, LAYERS, LAYER_WEIGHTS)
     (segment,) = read_manifest(report.bundle).plans[0].segments
     assert segment.capturable and segment.optimize

@@ -17,6 +17,7 @@ from gputune_flow.scratch import scratch_folder
 from gputune_flow.source.node_runner import OrtError, PlainSession
 
 QUANTISED_SHAKE = 1e-5
+QUANTISING_OPS = ("QuantizeLinear", "DynamicQuantize", "QLinear", "MatMulNBits")  # or their starts
 LAST_BIT = float(np.finfo(np.float32).eps)
 _DRAWS = 2
 _FLOAT64_SECONDS = 60.0
@@ -24,8 +25,7 @@ _FLOAT64_SECONDS = 60.0
 
 def is_quantised(graph: ir.Graph) -> bool:
     """Whether it rounds activations to steps, where a last bit can become a whole step."""
-    marks = ("QuantizeLinear", "DynamicQuantize", "QLinear", "MatMulNBits")
-    return any(node.op_type.startswith(marks) for node in graph.all_nodes())
+    return any(node.op_type.startswith(QUANTISING_OPS) for node in graph.all_nodes())
 
 
 def with_own_noise(path: Path, cases: Sequence[Case], shake: float) -> list[Case]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from gputune_flow.evaluation.accuracy.stored_checks import stored_cases
+from gputune_flow.evaluation.case import Case
 from gputune_flow.evaluation.loaded_bundle import LoadedBundle
 from gputune_flow.evaluation.results import Ratio
 from gputune_flow.evaluation.timing.interleaving import SCHEDULES, Contender, interleave, speedup
@@ -17,10 +18,11 @@ def time_beside(candidate: Path, current: Path, spec: DeviceSpec) -> dict[str, R
         for path in (candidate, current)
     )
     shared = {plan.label for plan in theirs.engine.manifest.plans}
-    ratios = {}
-    for case in stored_cases(candidate):
-        if case.label in shared:
-            contenders = {each: Contender(each.public_run(case)) for each in (ours, theirs)}
-            blocks = interleave(contenders, SCHEDULES[spec.target])
-            ratios[case.label] = speedup(blocks[ours], blocks[theirs])
-    return ratios
+    cases = (case for case in stored_cases(candidate) if case.label in shared)
+    return {case.label: speed_beside(ours, theirs, case) for case in cases}
+
+
+def speed_beside(ours: LoadedBundle, theirs: LoadedBundle, case: Case) -> Ratio:
+    contenders = {each: Contender(each.public_run(case), repr(each)) for each in (ours, theirs)}
+    blocks = interleave(contenders, SCHEDULES[ours.engine.spec.target])
+    return speedup(blocks[ours], blocks[theirs])
