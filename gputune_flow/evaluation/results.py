@@ -110,6 +110,14 @@ class KernelProfile(Result):
     gflops: Number | None = None  # not known for an ONNX Runtime segment
     gigabytes_per_second: Number | None = None
     untuned_us: Number | None = None
+    floor_us: Number | None = None  # its operations or its bytes, at the device's measured rates
+
+    @property
+    def lost_us(self) -> float | None:
+        """Above the floor, over all occurrences."""
+        if self.floor_us is None:
+            return None
+        return self.count * max(0.0, self.time_us - self.floor_us)
 
 
 class Rate(Result):

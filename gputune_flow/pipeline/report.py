@@ -1,7 +1,7 @@
 """The report stage: gather what the stages found into a report."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from gputune_flow.bundle.manifest import Manifest
 from gputune_flow.devices.selection import disturbances
@@ -129,7 +129,9 @@ def _tasks_in(manifest: Manifest) -> list[Task]:
 def _task_rows(
     tasks: Sequence[Task], manifest: Manifest, shapes: Sequence[ShapeResult]
 ) -> list[TaskRow]:
-    times: Mapping[str, float] = {row.key: row.time_us for shape in shapes for row in shape.profile}
+    profiles = [row for shape in shapes for row in shape.profile]
+    times = {row.key: row.time_us for row in profiles}
+    floors = {row.key: row.floor_us for row in profiles}
     clusters = {
         task.workload.key: number
         for number, cluster in enumerate(cluster_tasks(tasks), 1)
@@ -144,6 +146,7 @@ def _task_rows(
             flops=task.workload.flops,
             config=manifest.tasks[task.workload.key].config.describe(),
             time_us=times.get(task.workload.key),
+            floor_us=floors.get(task.workload.key),
             cluster=clusters[task.workload.key],
         )
         for task in tasks

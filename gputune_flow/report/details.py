@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gputune_flow.evaluation.results import Rate, ShapeResult, Throughput
+from gputune_flow.evaluation.results import KernelProfile, Rate, ShapeResult, Throughput
 from gputune_flow.report import figures
 from gputune_flow.report.document import (
     Bar,
@@ -21,7 +21,17 @@ from gputune_flow.report.model import Report, Tuning
 from gputune_flow.report.sections import title_for
 
 _MOST_DRAWN_TASKS = 200
-_HITTER_HEADERS = ("Task", "Count", "µs each", "Share", "Untuned µs", "GFLOP/s", "GB/s")
+_HITTER_HEADERS = (
+    "Task",
+    "Count",
+    "µs each",
+    "Floor µs",
+    "Share",
+    "Lost µs",
+    "Untuned µs",
+    "GFLOP/s",
+    "GB/s",
+)
 
 
 def heavy_hitters(report: Report) -> Iterator[Section]:
@@ -31,17 +41,27 @@ def heavy_hitters(report: Report) -> Iterator[Section]:
                 row.label,
                 str(row.count),
                 number(row.time_us),
+                number(row.floor_us),
                 percent(row.share),
+                number(row.lost_us),
                 number(row.untuned_us),
                 number(row.gflops),
                 number(row.gigabytes_per_second),
             ]
-            for row in shape.profile
+            for row in sorted(shape.profile, key=_time_lost, reverse=True)
         ]
         if rows:
-            table = Table(_HITTER_HEADERS, rows, numbers=6, narrow=5, brief_rows=8)
-            caveat = Paragraph("Each task is timed alone, with warm caches.")
+            table = Table(_HITTER_HEADERS, rows, numbers=8, narrow=5, brief_rows=8)
+            caveat = Paragraph(
+                "Each task is timed alone, with warm caches. Those that lose the most time above "
+                "their floor come first."
+            )
             yield Section(title_for("Heaviest tasks", shape, report), [table, caveat])
+
+
+def _time_lost(row: KernelProfile) -> float:
+    """All of its time, where it has no floor."""
+    return row.count * row.time_us if row.lost_us is None else row.lost_us
 
 
 def throughput(report: Report) -> Iterator[Section]:

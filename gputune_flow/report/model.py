@@ -39,6 +39,7 @@ class TaskRow(Result):
     flops: int  # of one occurrence
     config: str
     time_us: Number | None = None  # one occurrence, timed alone
+    floor_us: Number | None = None
     cluster: int | None = None
 
 

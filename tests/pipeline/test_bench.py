@@ -51,6 +51,7 @@ def test_bench_with_streams_and_a_profile(layers, tmp_path, target):
     (shape,) = report.shapes
     assert report.speedup == pytest.approx(shape.baseline.median_ms / shape.tuned.median_ms)
     assert shape.untuned and all(x.untuned_us and x.gflops > 0 for x in shape.profile)
+    assert all(x.floor_us > 0 for x in (*shape.profile, *report.tasks))
     assert [each.streams for each in shape.throughput] == [1, 2]
     assert all(each.tuned.mean > 0 and each.baseline.mean > 0 for each in shape.throughput)
     assert report.resources.weight_bytes >= 4 * (64 * 128 + 128 * 32)

@@ -94,6 +94,15 @@ def test_markdown_has_the_verdict_first_and_fits_a_narrow_column():
     assert {"03-01 02:00", "03-03 02:00"} <= set(Page(rendered(markdown)).chart_texts())
 
 
+def test_tasks_that_lose_the_most_above_their_floor_come_first():
+    report = example()
+    profile = report.shapes[0].profile
+    profile[0] = profile[0].model_copy(update={"floor_us": 39.0})
+    profile[1] = profile[1].model_copy(update={"floor_us": 2.0})
+    texts = Page(to_html(report)).texts
+    assert texts.index("conv 2") < texts.index("conv 20") < texts.index("conv 1")
+
+
 def test_html_is_self_contained_and_leaves_no_row_out():
     page = Page(to_html(example()))
     assert not {"script", "link"} & set(page.tags)

@@ -4,12 +4,16 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from gputune_flow.bundle.manifest import KernelRun, SegmentRun, Step
 from gputune_flow.evaluation.case import Case
 from gputune_flow.evaluation.loaded_bundle import LoadedBundle
 from gputune_flow.evaluation.results import KernelProfile
+from gputune_flow.evaluation.timing.floors import floor_seconds
 from gputune_flow.runtime.bound_plan import BoundPlan
 from gputune_flow.workloads import Workload
+from gputune_flow.workloads.sizes import with_sizes
 
 _LONG_ENOUGH = 1e-3  # seconds, against which the cost of starting a graph vanishes
 _MOST_REPEATS = 32
@@ -33,7 +37,7 @@ def heavy_hitters(
             time_us=seconds[key] * 1e6,
             share=seconds[key] * counts[key] / total,
             untuned_us=before[key] * 1e6 if key in before else None,
-            **_description(step, tuned, seconds[key]),
+            **_description(step, tuned, bound, seconds[key]),
         )
         for key, step in steps.items()
     ]
@@ -44,16 +48,32 @@ def _key(step: Step) -> str:
     return step.task if isinstance(step, KernelRun) else step.model.graph
 
 
-def _description(step: Step, loaded: LoadedBundle, seconds: float) -> Mapping[str, Any]:
+def _description(
+    step: Step, loaded: LoadedBundle, bound: BoundPlan, seconds: float
+) -> Mapping[str, Any]:
     if isinstance(step, SegmentRun):
         ops = list(dict.fromkeys(node.op_type for node in step.nodes))
         return {"label": f"ONNX Runtime: {', '.join(ops[:3])}{', ...' * (len(ops) > 3)}"}
     workload = Workload.from_json(loaded.engine.manifest.tasks[step.task].workload)
+    timed = with_sizes(workload, _sizes_in_use(workload, step, bound))
+    floor = floor_seconds(timed, loaded.engine.spec)
     return {
         "label": workload.describe(),
-        "gflops": workload.flops / seconds / 1e9,
-        "gigabytes_per_second": workload.bytes_moved / seconds / 1e9,
+        "gflops": timed.flops / seconds / 1e9,
+        "gigabytes_per_second": timed.bytes_moved / seconds / 1e9,
+        "floor_us": None if floor is None else floor * 1e6,
     }
+
+
+def _sizes_in_use(workload: Workload, step: KernelRun, bound: BoundPlan) -> dict[str, int]:
+    """The values of its symbols, from where the kernel reads them."""
+    if not workload.symbols:
+        return {}
+    workspace = bound.workspace
+    addresses = workspace.assets.calls(step, workspace.arena, False)[0].addresses
+    address = addresses[len(workload.inputs) + len(workload.outputs)]
+    words = workspace.to_host(address, len(workload.symbols), np.int32)
+    return {symbol.name: int(word) for symbol, word in zip(workload.symbols, words, strict=True)}
 
 
 def time_steps(bound: BoundPlan) -> dict[str, float]:
