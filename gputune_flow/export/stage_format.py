@@ -21,11 +21,12 @@ from gputune_flow.workloads.sizes import Factor, Polynomial, Quotient, Size, Sym
 
 MAGIC = int.from_bytes(b"gputune", "little")
 FORMAT_VERSION = 2
-_ANY_RANK = _NO_CHECKSUM = -1
+_ANY_RANK = _NO_CHECKSUM = _NO_COPIER = -1
 _NOWHERE, _IN_ARENA, _IN_WEIGHTS, _IN_FLAGS = range(4)
 _FLAG_BYTES = 16
 _PUSH_NUMBER, _PUSH_SYMBOL, _ADD, _MULTIPLY, _DIVIDE, _RAMP = range(6)
 _MAP_TYPES = ("float16", "float32")
+_COPY_ALL = Launch("copy_all")
 
 Instruction = tuple[int, int]
 
@@ -53,6 +54,11 @@ class StageWriter:
         for kernel in kernels:
             for launch in kernel.launches:
                 self._launches.setdefault((kernel.binary, launch.entry), []).append(launch)
+        self._copier = _NO_COPIER
+        copies = any(x.address for stage in stages for x in (*stage.inputs, *stage.outputs))
+        if copies and bundle.manifest.copier:
+            self._copier = len(self._launches)
+            self._launches[bundle.manifest.copier, _COPY_ALL.entry] = [_COPY_ALL]
         self._functions = {function: at for at, function in enumerate(self._launches)}
         binaries = dict.fromkeys(binary for binary, _ in self._functions)
         self._binaries = {binary: at for at, binary in enumerate(binaries)}
@@ -68,6 +74,7 @@ class StageWriter:
         self._list(self._stages[0].outputs, self._port)
         self._list(self._binaries, lambda x: self._bytes(read_blob(self._bundle.blobs, x)))
         self._list(self._functions, self._function)
+        self._numbers(self._copier)
         self._list(self._flag_messages, self._text)
         self._list(self._stages, self._bucket)
         return sealed(self._words.tobytes())

@@ -36,6 +36,7 @@ def tokens(*rows):
 
 SQUARE = {"w": (16, 16)}
 TABLE = SQUARE | {"table": (50, 16)}
+MANY = [f"x{number}" for number in range(67)]
 LOOKUPS = ("a lookup", "lookups around a segment")
 CASES = {
     "ranges": Case(
@@ -78,6 +79,12 @@ CASES = {
         tokens([0, 15, -16], [7], [1, 2, 3, 4]),
         TABLE,
         {"dim": ("n=1..4",)},
+    ),
+    "more tensors than one copier takes": Case(
+        f"""g ({", ".join(f"float[n, 3] {x}" for x in MANY)}) => (float[n, ?] y) {{
+        y = Concat<axis = 1>({", ".join(MANY)}) }}""",
+        [{x: normal(n, 3, seed=seed) for seed, x in enumerate(MANY)} for n in (2, 3)],
+        options={"dim": ("n=2..3",)},
     ),
     "a state": Case(
         "g (float[16, 16] x) => (float[16, 16] y) { h = MatMul(x, w)  y = MatMul(h, x) }",

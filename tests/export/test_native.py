@@ -16,6 +16,8 @@ import onnx
 import pytest
 
 from gputune_flow.bundle.archive import Bundle, open_bundle
+from gputune_flow.bundle.blobs import MemoryBlobs, read_blob
+from gputune_flow.bundle.manifest import RANGES
 from gputune_flow.export.exporting import LIBRARY_NAME, MODEL_NAME, export_bundle, write_files
 from gputune_flow.export.library import SOURCES, library_bytes
 from gputune_flow.workloads.launch import TensorMap
@@ -42,7 +44,7 @@ def sanitize(folder):
     (folder / LIBRARY_NAME).write_bytes(library_bytes(*SANITIZERS, *WARNINGS))
 
 
-def as_if_for_a_gpu(bundle):
+def as_if_for_a_gpu(bundle, copier):
     """Its kernels are still the CPU's, which is what the mock driver runs."""
 
     def hopper_like(kernel):
@@ -58,7 +60,11 @@ def as_if_for_a_gpu(bundle):
         for plan in bundle.manifest.plans
     )
     device = replace(bundle.manifest.device, target="cuda", architecture="sm_90a")
-    return Bundle(replace(bundle.manifest, plans=plans, device=device), bundle.blobs)
+    blobs = MemoryBlobs()
+    for digest in bundle.manifest.blobs():
+        blobs.add(read_blob(bundle.blobs, digest))
+    copier = blobs.add(copier) if RANGES in bundle.manifest.features else None
+    return Bundle(replace(bundle.manifest, plans=plans, device=device, copier=copier), blobs)
 
 
 @on_x86
@@ -85,12 +91,12 @@ def fuzzer(tmp_path_factory):
 @pytest.mark.parametrize("name", ["ranges", "segment", "any shape", "an empty input", "a lookup"])
 def test_a_damaged_plan_is_refused_or_safe(exported, fuzzer, tmp_path, name):
     with open_bundle(exported(name).bundle) as opened:
-        bundle = as_if_for_a_gpu(opened)
+        bundle = as_if_for_a_gpu(opened, b"a copier")
         binaries = {kernel.binary for plan in bundle.manifest.plans for kernel in plan.kernels}
         # With short binaries, nearly all of the damage lands on words that are parsed.
         blobs = SimpleNamespace(
-            size=opened.blobs.size,
-            chunks=lambda x: [np.ones(8, np.uint8)] if x in binaries else opened.blobs.chunks(x),
+            size=bundle.blobs.size,
+            chunks=lambda x: [np.ones(8, np.uint8)] if x in binaries else bundle.blobs.chunks(x),
         )
         write_files(Bundle(bundle.manifest, blobs), tmp_path)
     nodes = onnx.load(tmp_path / MODEL_NAME, load_external_data=False).graph.node
@@ -150,6 +156,8 @@ def on_mock_gpu(exported, unpacked, tmp_path_factory):
     driver = tmp_path_factory.mktemp("driver") / "libcuda.so.1"
     flags = ["-D_GNU_SOURCE", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", *SANITIZERS]
     output_of("gcc", *flags, "-I", SOURCES, "-I", headers, *NATIVE.glob("mock_*.c"), "-o", driver)
+    copier = driver.with_name("copier.so")
+    output_of("gcc", "-shared", "-fPIC", NATIVE / "copier.c", "-o", copier)
     runtimes = (output_of("gcc", f"-print-file-name=lib{x}.so").strip() for x in ("asan", "stdc++"))
     # Python itself leaks, so the mock counts what is left on the device instead.
     settings = {"LD_PRELOAD": ":".join(runtimes), "ASAN_OPTIONS": "detect_leaks=0"}
@@ -157,7 +165,7 @@ def on_mock_gpu(exported, unpacked, tmp_path_factory):
     def run(check, name):
         folder = tmp_path_factory.mktemp("mock")
         with open_bundle(exported(name).bundle) as bundle:
-            write_files(as_if_for_a_gpu(bundle), folder)
+            write_files(as_if_for_a_gpu(bundle, copier.read_bytes()), folder)
         sanitize(folder)
         shutil.copy(driver, folder)
         (folder / "runs.pickle").write_bytes(pickle.dumps(exported(name).runs))
@@ -176,6 +184,7 @@ def on_mock_gpu(exported, unpacked, tmp_path_factory):
         *((check, name) for check in ("wrong_indices", "failures") for name in LOOKUPS),
         *((check, "a lookup") for check in ("capture", "direct")),
         ("in_place", "a state"),
+        ("threads", "more tensors than one copier takes"),
     ],
 )
 def test_the_cuda_executor_keeps_the_drivers_rules(on_mock_gpu, check, name):
@@ -192,5 +201,6 @@ def test_launches_reach_the_driver_as_the_plan_has_them(on_mock_gpu, check):
     ]
     shape = "launch y=4 z=5 block=32,2,3 shared=99000"
     launch = [*maps, shape, "map-of=1", "map-of=0", "cluster=2,1,1"]
-    expected = [*launch, *launch, "early"]
+    copier = "launch y=2 z=1 block=256,1,1 shared=0"  # for both inputs
+    expected = [copier, *launch, *launch, "early"]
     assert on_mock_gpu(check, "ranges").splitlines()[: len(expected)] == expected

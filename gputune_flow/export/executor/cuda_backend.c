@@ -6,6 +6,7 @@
 #include "checksum.h"
 #include "cuda_arenas.h"
 #include "cuda_cards.h"
+#include "cuda_copies.h"
 #include "cuda_graphs.h"
 
 #define CHECKED_AT_ONCE ((int64_t)8 << 20)  // bytes of weights
@@ -137,52 +138,13 @@ static bool find_replay(CudaState *state, const Run *run, CudaReplay **replay, E
     return find_graph(graphs, &state->lock, &state->kernels, run, replay, error);
 }
 
-static bool queue_with_copies(CudaState *state, const Run *run, bool is_capturing, Error *error) {
-    const Stage *stage = state->stage;
-    const Bucket *bucket = run->bucket;
-    bool queued = upload_sizes(state, run, is_capturing, error);
-    for (int64_t at = 0; queued && at < stage->input_count; at++)
-        if (run->inputs[at].bytes)
-            queued = CUDA(error, cuMemcpyDtoDAsync_v2, locate(run, bucket->inputs[at].address),
-                          run->inputs[at].data, run->inputs[at].bytes, run->stream);
+static bool queue_launches(CudaState *state, const Run *run, bool is_capturing, Error *error) {
     CudaReplay *replay = NULL;
     // A graph cannot be launched into a capture.
-    const bool wants_graph = !is_capturing && bucket->launch_count > 1;
-    if (!queued || (wants_graph && !find_replay(state, run, &replay, error))) return false;
-    queued = replay ? CUDA(error, cuGraphLaunch, replay, run->stream)
-                    : launch_each(&state->kernels, run, error);
-    for (int64_t at = 0; queued && at < stage->output_count; at++)
-        if (run->outputs[at].bytes)
-            queued = CUDA(error, cuMemcpyDtoDAsync_v2, run->outputs[at].data,
-                          locate(run, bucket->outputs[at].address), run->outputs[at].bytes,
-                          run->stream);
-    return queued;
-}
-
-static bool is_aligned(const Value *value) { return (uintptr_t)value->data % ARENA_ALIGNMENT == 0; }
-
-static bool overlaps_any(const Value *value, const Value *others, int64_t count) {
-    const uintptr_t start = (uintptr_t)value->data;
-    for (int64_t at = 0; at < count; at++) {
-        const uintptr_t other = (uintptr_t)others[at].data;
-        if (start < other + others[at].bytes && other < start + value->bytes) return true;
-    }
-    return false;
-}
-
-// A caller may bind an output to an input's memory, as for a state that each run updates.
-static bool can_be_direct(const Run *run) {
-    const Stage *stage = run->stage;
-    if (!run->bucket->is_relocatable || !run->bucket->launch_count) return false;
-    for (int64_t at = 0; at < stage->input_count; at++)
-        if (!is_aligned(&run->inputs[at])) return false;
-    for (int64_t at = 0; at < stage->output_count; at++) {
-        const Value *output = &run->outputs[at];
-        if (!is_aligned(output) || overlaps_any(output, run->inputs, stage->input_count) ||
-            overlaps_any(output, run->outputs, at))
-            return false;
-    }
-    return true;
+    const bool wants_graph = !is_capturing && run->bucket->launch_count > 1;
+    if (wants_graph && !find_replay(state, run, &replay, error)) return false;
+    return replay ? CUDA(error, cuGraphLaunch, replay, run->stream)
+                  : launch_each(&state->kernels, run, error);
 }
 
 static bool queue_work(CudaState *state, const Run *run, bool is_capturing, Error *error) {
@@ -190,8 +152,11 @@ static bool queue_work(CudaState *state, const Run *run, bool is_capturing, Erro
     Run direct = *run;
     direct.is_direct = !is_capturing && can_be_direct(run);
     if (direct.is_direct && !find_replay(state, &direct, &replay, error)) return false;
-    return replay ? CUDA(error, cuGraphLaunch, replay, run->stream)
-                  : queue_with_copies(state, run, is_capturing, error);
+    if (replay) return CUDA(error, cuGraphLaunch, replay, run->stream);
+    return upload_sizes(state, run, is_capturing, error) &&
+           copy_inputs(&state->kernels, run, error) &&
+           queue_launches(state, run, is_capturing, error) &&
+           copy_outputs(&state->kernels, run, error);
 }
 
 // It waits even after a failure, or work that is still queued could set the next run's flags.

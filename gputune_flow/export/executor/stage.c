@@ -192,6 +192,7 @@ static void read_stage(Reader *reader) {
     READ_LIST(reader, stage->outputs, stage->output_count, INT32_MAX, read_port);
     READ_LIST(reader, stage->binaries, stage->binary_count, INT32_MAX, read_binary);
     READ_LIST(reader, stage->functions, stage->function_count, INT32_MAX, read_function);
+    stage->copier = read_number(reader, NO_COPIER, stage->function_count - 1);
     READ_LIST(reader, stage->flag_messages, stage->flag_count, INT32_MAX, read_text);
     READ_LIST(reader, stage->buckets, stage->bucket_count, INT32_MAX, read_bucket);
     if (reader->next != reader->end) note_fault(reader, "its plan goes on past its end");

@@ -5,7 +5,7 @@
 #include "error.h"
 
 enum { MOST_AXES = 32, MOST_SYMBOLS = 32, MOST_ARGUMENTS = 512, MOST_TENSOR_MAPS = 8 };
-enum { MOST_MAP_AXES = 5, ANY_RANK = -1, NO_CHECKSUM = -1, ARENA_ALIGNMENT = 256 };
+enum { MOST_MAP_AXES = 5, ANY_RANK = -1, NO_CHECKSUM = -1, NO_COPIER = -1, ARENA_ALIGNMENT = 256 };
 enum { FLAG_BYTES = 16 };  // from one flag to the next
 
 typedef enum { PUSH_NUMBER, PUSH_SYMBOL, ADD, MULTIPLY, DIVIDE, RAMP } Operation;
@@ -97,6 +97,7 @@ typedef struct {
     const char **flag_messages;  // for each flag, what is wrong if a kernel sets it
     Binary *binaries;
     Function *functions;
+    int64_t copier;   // the function that makes many copies in one launch
     Bucket *buckets;  // the first that fits is run
     struct Block *blocks;
 } Stage;

@@ -46,6 +46,7 @@ static void assert_safe_to_run(const Stage *stage, const Bucket *bucket, const V
     for (int64_t at = 0; at < stage->output_count; at++)
         assert_within(stage, bucket->outputs[at].address, values++->bytes);
     assert_within(stage, (Address){IN_ARENA, bucket->sizes_offset}, 4 * bucket->size_count);
+    assert(NO_COPIER <= stage->copier && stage->copier < stage->function_count);
     for (int64_t at = 0; at < bucket->launch_count; at++) {
         const Launch *launch = &bucket->launches[at];
         assert(launch->function < stage->function_count);

@@ -32,7 +32,7 @@ int mock_calls_to_fail;  // the call that counts it down to 0 fails
 int mock_live, mock_allocations, mock_graphs, mock_replays, mock_copies, mock_waits, mock_captures;
 char mock_log[1 << 16];
 
-enum { MOST_POINTERS = 32, MOST_WORK = 256, MOST_BLOCKS = 256, MOST_STREAMS = 4096 };
+enum { MOST_POINTERS = 192, MOST_WORK = 256, MOST_BLOCKS = 256, MOST_STREAMS = 4096 };
 
 typedef struct CUgraphNode_st {
     CUfunction function;  // NULL for a copy
