@@ -22,7 +22,7 @@ def time_baselines(location: str, spec: DeviceSpec, precision: Precision) -> Non
         for case, screening in search.start(partial(make_cases, source, precision))():
             print(f"{source.name} {case.label}: screened in {time.perf_counter() - started:.1f} s")
             peers = BaselineSessions(case, screening, spec)
-            for result in peers.results:
+            for result in (*screening.results, *peers.failures):
                 print("  tried", result)
             blocks = interleave(peers.contenders(), SCHEDULES[spec.target])
             for role, timing in peers.timings(blocks).items():

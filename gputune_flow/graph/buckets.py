@@ -11,6 +11,7 @@ import numpy as np
 
 from gputune_flow.graph.lowering import lower
 from gputune_flow.graph.program import KernelStep, Pointer, Program, Step
+from gputune_flow.mapped import release_all
 from gputune_flow.source.model import SourceModel, Variant
 from gputune_flow.source.shapes.box import Box, symbols_of
 from gputune_flow.source.shapes.traffic import Traffic
@@ -52,6 +53,7 @@ def lower_buckets(
         buckets = []
         for variant in variants:
             whole = lower(variant.model, target, precision, refused.get(variant, {}))
+            release_all()
             buckets += [Bucket(variant, box, _narrowed(whole, box)) for box in variant.buckets]
         shares = _shares(buckets, source.traffic)
         every += [replace(x, share=share) for x, share in zip(buckets, shares, strict=True)]

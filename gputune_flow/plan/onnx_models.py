@@ -13,10 +13,12 @@ import onnx
 from gputune_flow.bundle.blobs import MemoryBlobs
 from gputune_flow.bundle.manifest import StoredModel
 from gputune_flow.source import SourceModel
-from gputune_flow.source.external_data import ExternalData, external_tensors
-
-# Smaller tensors stay inside: ONNX Runtime's shape inference cannot read external ones.
-LEAST_SEPARATE_BYTES = 16 << 10
+from gputune_flow.source.external_data import (
+    LEAST_SEPARATE_BYTES,
+    ExternalData,
+    external_tensors,
+    refer_to_file,
+)
 
 
 def store_model(
@@ -25,7 +27,7 @@ def store_model(
     """`external` holds the data of the tensors that lie outside `model`, which is not changed."""
     slim = _copy_without(model, "graph")
     slim.graph.CopyFrom(_copy_without(model.graph, "initializer"))
-    separate: list[tuple[onnx.TensorProto, str, int]] = []
+    separate: list[tuple[onnx.TensorProto, str]] = []
     for tensor in model.graph.initializer:
         if external and tensor.data_location == onnx.TensorProto.EXTERNAL:
             content = external.bytes_of(tensor)
@@ -34,30 +36,24 @@ def store_model(
         if content.size < LEAST_SEPARATE_BYTES:
             slim.graph.initializer.append(tensor)
         else:
-            separate.append((tensor, blobs.add(content), content.size))
+            separate.append((tensor, blobs.add(content)))
     if external:
         for tensor in external_tensors(slim):
             external.embed(tensor)
-    for tensor, digest, size in separate:
-        reference = slim.graph.initializer.add(
-            name=tensor.name,
-            data_type=tensor.data_type,
-            dims=tensor.dims,
-            data_location=onnx.TensorProto.EXTERNAL,
-        )
-        for key, value in {"location": digest, "offset": "0", "length": str(size)}.items():
-            reference.external_data.add(key=key, value=value)
-    digests = tuple(dict.fromkeys(digest for _, digest, _ in separate))
+    for tensor, digest in separate:
+        header = {"name": tensor.name, "data_type": tensor.data_type, "dims": tensor.dims}
+        refer_to_file(slim.graph.initializer.add(**header), digest)
+    digests = tuple(dict.fromkeys(digest for _, digest in separate))
     return StoredModel(blobs.add(slim.SerializeToString()), digests)
 
 
 def read_original(source: SourceModel) -> onnx.ModelProto:
-    """The user's file as it is, without its external data."""
+    """The user's model as it is, without its external data."""
     return onnx.load_model(source.path, format="protobuf", load_external_data=False)
 
 
 def store_original(model: onnx.ModelProto, source: SourceModel, blobs: MemoryBlobs) -> StoredModel:
-    return store_model(model, blobs, ExternalData(model, source.location, source.path))
+    return store_model(model, blobs, ExternalData(model, source.path.parent))
 
 
 def declared_shapes(values: Iterable[onnx.ValueInfoProto]) -> dict[str, list[int | str | None]]:

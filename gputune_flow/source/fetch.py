@@ -27,7 +27,7 @@ _SILENCE_SECONDS = 120
 def fetch(location: str) -> Path:
     """A copy that stays as it is: a model may be retrained, and saved in place, during a run."""
     found = locate(location)
-    if is_remote(location) or _is_sample(location):
+    if is_remote(location):
         return found
     copy = _new_place(found.name)
     copy_unchanged(found, copy)

@@ -8,9 +8,10 @@ import onnx_ir as ir
 from onnx_ir.passes import common as passes
 
 from gputune_flow.errors import BadInputError
+from gputune_flow.mapped import release_all
 from gputune_flow.source import limits
 from gputune_flow.source.empty_parts import drop_empty_parts
-from gputune_flow.source.external_data import ExternalData
+from gputune_flow.source.external_data import ExternalData, bring_external_data, move_weights_out
 from gputune_flow.source.fetch import fetch, public_location
 from gputune_flow.source.folding import fold_constants
 from gputune_flow.source.model import SourceModel, Variant
@@ -57,13 +58,14 @@ def load_source(
     if not shape_sets:
         shape_sets, notes = resolve_shapes(declared, shape, dim, traffic.spans(), samples)
     try:
-        external = ExternalData(proto, location, path)
-        split = SplitModel(proto, external)
+        sha256 = _sha256([path, *bring_external_data(proto, location, path)])
+        move_weights_out(proto, path)
+        split = SplitModel(proto, ExternalData(proto, path.parent))
     except BadInputError:
         raise
     except (IndexError, TypeError, ValueError) as error:
         raise BadInputError(f"A tensor in {shown} is damaged: {error}") from error
-    del proto  # it holds a copy of the weights, and ONNX Runtime is about to make another
+    del proto  # its memory still holds the weights that were inside the file
     check_loads(path)
     boxes = [sizes_taken(declared, shapes) for shapes in shape_sets]
     variants = [
@@ -71,12 +73,13 @@ def load_source(
         for shapes, box in zip(shape_sets, boxes, strict=True)
         for variant in _variants(split, shapes, box, traffic)
     ]
+    release_all()
     notes += [*_traffic_notes(traffic, boxes), *_guard_notes(variants)]
     return SourceModel(
         location=shown,
         name=path.stem,
         path=path,
-        sha256=_sha256([path, *external.files.values()]),
+        sha256=sha256,
         notes=tuple(notes),
         variants=tuple(variants),
         shape_sets={_label(x, box): x for x, box in zip(shape_sets, boxes, strict=True)},

@@ -1,4 +1,5 @@
 import functools
+import hashlib
 import http.server
 import shutil
 import threading
@@ -78,6 +79,21 @@ def test_a_download_cache_of_links_works(folder):
     for index, file in enumerate(list(folder.iterdir())):
         (snapshot / file.name).symlink_to(file.rename(folder / f"blob{index}"))
     assert "Conv" in op_types(load_and_compare(snapshot / EXTERNAL))
+
+
+@pytest.mark.parametrize("raw", [True, False])
+def test_large_weights_leave_the_copy_and_the_checksum_is_the_files_own(tmp_path, raw):
+    model = parse("g (float[1, 128] x) => (float[1, 128] y) { y = MatMul(x, w) }")
+    weights = np.random.default_rng(0).standard_normal((128, 128), np.float32)
+    model.graph.initializer.append(onnx.helper.make_tensor("w", 1, weights.shape, weights, raw))
+    source = load_source(save(tmp_path, model))
+    assert source.path.stat().st_size < 1000
+    assert source.sha256 == hashlib.sha256(model.SerializeToString()).hexdigest()
+    (first_row,) = PlainSession(source.path).run({"x": np.eye(1, 128, dtype=np.float32)})
+    np.testing.assert_array_equal(first_row, weights[:1])
+    model.graph.initializer[0].dims[0] = 127
+    with pytest.raises(BadInputError, match="is damaged"):
+        load_source(save(tmp_path, model))
 
 
 def test_variants_share_their_weights():

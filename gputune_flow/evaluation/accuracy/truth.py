@@ -18,6 +18,7 @@ from gputune_flow.evaluation.accuracy.second_opinions import (
 )
 from gputune_flow.evaluation.case import Case
 from gputune_flow.evaluation.points import checked_points, timed_points
+from gputune_flow.mapped import release_all
 from gputune_flow.ort.sessions import SessionSettings, make_session
 from gputune_flow.source.inputs import inputs_at, random_inputs, sizes_of, user_inputs
 from gputune_flow.source.model import SourceModel, Variant
@@ -40,6 +41,20 @@ def make_cases(
     seed: int = 0,
 ) -> list[Case]:
     """One for each label."""
+    cases = _true_cases(source, precision, input_files, tolerance, seed)
+    if is_quantised(source.variants[0].model.graph):
+        cases = with_own_noise(source.path, cases, QUANTISED_SHAKE)
+    release_all()
+    return cases
+
+
+def _true_cases(
+    source: SourceModel,
+    precision: Precision,
+    input_files: Sequence[str],
+    tolerance: float | None,
+    seed: int,
+) -> list[Case]:
     session = make_session(
         source.path, SessionSettings(optimize=False, threads=usable_threads(), spin="never")
     )
@@ -69,8 +84,6 @@ def make_cases(
                 stays_on_device=all(_stays_on_device(each, samples[0]) for each in variants),
             )
         )
-    if is_quantised(source.variants[0].model.graph):
-        return with_own_noise(source.path, cases, QUANTISED_SHAKE)
     return cases
 
 

@@ -2,8 +2,10 @@
 
 import tempfile
 from collections import Counter
+from contextlib import chdir
 from dataclasses import dataclass, replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import onnx
@@ -11,6 +13,7 @@ import onnx_ir as ir
 from onnx import helper, numpy_helper
 
 from gputune_flow.ort.sessions import SessionSettings, make_session
+from gputune_flow.source.external_data import LEAST_SEPARATE_BYTES, ExternalData, external_tensors
 
 _FUSIBLE = {"Erf", "Gelu", "LayerNormalization", "Sqrt", "Tanh"}  # parts of GELU and of norms
 _FUSED_DOMAIN = "com.microsoft"
@@ -60,12 +63,38 @@ def write_rewritten(source: Path, rewrite: Rewrite, destination: Path) -> bool:
 
     Call it in a child process only: these tools change sys.path, log, and take much memory.
     """
+    source, destination = source.absolute(), destination.absolute()
+    with tempfile.TemporaryDirectory(dir=destination.parent) as folder:
+        if rewrite.folded:  # the optimiser's own first step, whose code imports PyTorch
+            folded = Path(folder, "folded.onnx")
+            make_session(source, SessionSettings(frugal=True, fold_into=str(folded)))
+            source = folded
+        with chdir(source.parent):  # where the tools look for the weights that they need
+            return _write(_load_without_weights(source), rewrite, destination)
+
+
+def to_float16(tensor: onnx.TensorProto, *_limits: float) -> onnx.TensorProto:
+    """The converter's own rounding, in fewer passes, and of external data too.
+
+    No number becomes zero or infinite.
+    """
+    if tensor.data_type != onnx.TensorProto.FLOAT:
+        return tensor
+    wide, bounds = numpy_helper.to_array(tensor), np.finfo(np.float16)
+    with np.errstate(over="ignore", under="ignore", invalid="ignore"):
+        half = wide.astype(np.float16)
+    magnitude = half.view(np.uint16) & 0x7FFF
+    lost = (magnitude == 0) & (wide != 0)
+    half[lost] = np.copysign(bounds.smallest_subnormal, wide[lost])
+    overflowed = (magnitude == 0x7C00) & np.isfinite(wide)
+    half[overflowed] = np.copysign(bounds.max, wide[overflowed])
+    tensor.CopyFrom(numpy_helper.from_array(half, tensor.name))
+    return tensor
+
+
+def _write(proto: onnx.ModelProto, rewrite: Rewrite, destination: Path) -> bool:
     from onnxruntime.transformers.optimizer import FusionOptions, OnnxModel, optimize_by_fusion
 
-    if rewrite.folded:
-        proto = _load_folded(source, destination.parent)
-    else:
-        proto = onnx.load(source, format="protobuf")
     _fix_default_weights(proto)
     _spell_constants_as_tensors(proto.graph)
     if rewrite.family:
@@ -79,7 +108,9 @@ def write_rewritten(source: Path, rewrite: Rewrite, destination: Path) -> bool:
     else:
         model = OnnxModel(proto)
     if rewrite.float16:
-        model.convert_float_to_float16(keep_io_types=True)
+        with patch("float16.convert_tensor_float_to_float16", to_float16):
+            model.convert_float_to_float16(keep_io_types=True)
+    onnx.load_external_data_for_model(model.model, ".")
     # This also sorts the graph, to whose end the converter appended its casts.
     model.save_model_to_file(
         str(destination), use_external_data_format=True, size_threshold=1 << 16
@@ -87,12 +118,16 @@ def write_rewritten(source: Path, rewrite: Rewrite, destination: Path) -> bool:
     return True
 
 
-def _load_folded(source: Path, scratch: Path) -> onnx.ModelProto:
-    """The optimiser's own first step, whose code imports PyTorch."""
-    with tempfile.TemporaryDirectory(dir=scratch) as folder:
-        folded = str(Path(folder, "folded.onnx"))
-        make_session(source, SessionSettings(fold_into=folded))
-        return onnx.load(folded)
+def _load_without_weights(path: Path) -> onnx.ModelProto:
+    """The tools copy the model several times, and read few of its large tensors."""
+    proto = onnx.load(path, format="protobuf", load_external_data=False)
+    external = ExternalData(proto, path.parent)
+    initializers = {tensor.name for tensor in proto.graph.initializer}
+    for tensor in external_tensors(proto):
+        is_small = external.bytes_of(tensor).size < LEAST_SEPARATE_BYTES
+        if is_small or tensor.name not in initializers:
+            external.embed(tensor)
+    return proto
 
 
 def _fix_default_weights(proto: onnx.ModelProto) -> None:

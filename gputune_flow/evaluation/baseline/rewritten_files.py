@@ -19,7 +19,7 @@ _PATIENCE_SECONDS = 40.0  # with the transformer optimiser, from when its result
 _TIMEOUT_SECONDS = 900.0
 _MOST_AT_ONCE = 5
 _CORES_FOR_EACH = 3  # the search compiles on the others
-_PEAK_MEMORY = 8  # of one rewrite, in units of the model's weights
+_PEAK_MEMORY = 3  # of one rewrite, in units of the model's weights
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from gputune_flow.devices.device import open_device
 from gputune_flow.evaluation.accuracy.rules import Sample, Values
 from gputune_flow.evaluation.baseline.session import BaselineSession, Setup
 from gputune_flow.evaluation.timing.interleaving import SCHEDULES, time_alone
+from gputune_flow.mapped import release_all
 from gputune_flow.workloads import DeviceSpec
 
 
@@ -19,4 +20,7 @@ def try_setup(
     """The outputs for each of the samples, and the median milliseconds."""
     session = BaselineSession(setup, spec, open_device(spec), timed)
     outputs = [session.infer(each) for each in samples]
-    return outputs, time_alone(session.run, SCHEDULES[spec.target]).median_ms if time else None
+    median = time_alone(session.run, SCHEDULES[spec.target]).median_ms if time else None
+    del session
+    release_all()
+    return outputs, median

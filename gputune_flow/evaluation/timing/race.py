@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -29,19 +30,22 @@ from gputune_flow.evaluation.timing.interleaving import (
     summarise,
 )
 from gputune_flow.evaluation.timing.profile import heavy_hitters
+from gputune_flow.mapped import release_all
 from gputune_flow.ort.sessions import SessionError
 from gputune_flow.runtime.engine import Engine
 from gputune_flow.workloads import DeviceSpec
 from gputune_flow.workloads.sizes import spell_size
 
 _SESSION_MEMORY = 2  # a session's peak while it loads, in units of the weights
+_MOST_COPIES = 3  # of the weights in host memory, and as many more as fit in these bytes:
+_SPARE_BYTES = 200 << 20
 
 
 class BaselineSessions:
     """The set-ups that a screening chose, opened in this process."""
 
     def __init__(self, case: Case, screening: Screening, spec: DeviceSpec) -> None:
-        self.results = list(screening.results)
+        self.failures: list[SetupResult] = []
         self._screening = screening
         # What the user runs today is a rival, even where it is outside the limits.
         self._rivals = [*screening.finalists, *filter(None, [screening.default])]
@@ -56,7 +60,7 @@ class BaselineSessions:
             if failure and first and setup in screening.finalists and self._open.pop(first, None):
                 failure = self._try_to_open(setup, case, spec)
             if failure:
-                self.results.append(
+                self.failures.append(
                     SetupResult(
                         setup=setup.describe(),
                         precision=setup.precision,
@@ -153,6 +157,35 @@ def race(
         ours["with_transfers"] = Contender(tuned.run_from_host(case), every_round=False)
     if untuned:
         ours["untuned"] = Contender(untuned.public_run(case), every_round=False)
+    heats = []
+    for rivals in _groups_that_fit(screening, spec, bundles=2 if untuned else 1):
+        release_all()
+        heats.append(_heat(case, ours, rivals, spec))
+    timed = (heat for heat in heats if heat[0]["speedup"])
+    found, baseline = min(timed, key=lambda heat: heat[0]["speedup"].value, default=heats[0])
+    setups = [*screening.results, *(each for heat, _ in heats for each in heat["setups"])]
+    common = {"setups": setups, "profile": profile, "tuned_memory_bytes": footprint}
+    return result.model_copy(update=heats[0][0] | found | common), baseline
+
+
+def _groups_that_fit(screening: Screening, spec: DeviceSpec, bundles: int) -> list[Screening]:
+    """Each bundle and each session holds the weights. The first group has the default."""
+    rivals = list(dict.fromkeys(filter(None, (screening.default, *screening.finalists))))
+    room = max(1, _MOST_COPIES + _SPARE_BYTES // max(1, screening.weight_bytes) - bundles)
+    if spec.traits.has_own_memory or len(rivals) <= room:
+        return [screening]
+    return [
+        replace(
+            screening, finalists=rivals[at : at + room], default=None if at else screening.default
+        )
+        for at in range(0, len(rivals), room)
+    ]
+
+
+def _heat(
+    case: Case, ours: dict[str, Contender], screening: Screening, spec: DeviceSpec
+) -> tuple[dict[str, Any], Setup | None]:
+    """Fields of a ShapeResult, and the fastest of these set-ups."""
     baselines = BaselineSessions(case, screening, spec)
     contenders: dict[Any, Contender] = {**ours, **baselines.contenders()}
     started, waited = time.perf_counter(), seconds_waited_for_a_core()
@@ -168,13 +201,11 @@ def race(
         ),
         "speedup": ratio,
         "verdict": ratio.verdict if ratio else None,
-        "setups": baselines.results,
-        "profile": profile,
+        "setups": baselines.failures,
         "cpu_wait": cpu_wait,
-        "tuned_memory_bytes": footprint,
         "baseline_memory_bytes": baselines.footprints[baseline] if baseline else None,
     }
-    return result.model_copy(update=found), baseline
+    return found, baseline
 
 
 def _own_footprint(case: Case, spec: DeviceSpec, load: Callable[[], Engine]) -> int | None:

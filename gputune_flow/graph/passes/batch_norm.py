@@ -17,6 +17,7 @@ from gputune_flow.graph.nodes import (
 )
 from gputune_flow.graph.passes import patterns
 from gputune_flow.graph.views import Reshape
+from gputune_flow.mapped import spilled
 from gputune_flow.workloads import Conv, Matmul
 from gputune_flow.workloads.sizes import as_fixed
 
@@ -53,7 +54,7 @@ def _folded(flow: Dataflow, norm: BatchNorm) -> Node | None:
     x, weights = product.inputs
     if (array := patterns.constant_array(weights)) is None:
         return None
-    scaled = constant(np.multiply(array, scale.astype(np.float32), order="C"))
+    scaled = constant(spilled(np.multiply(array, scale.astype(np.float32), order="C")))
     result = compute(product.operation, product.shape, x, broadcast(scaled, weights.shape))
     return reshape(result + _per_channel(shift, result), norm.shape)
 

@@ -11,6 +11,7 @@ from gputune_flow.graph.dataflow import Dataflow
 from gputune_flow.graph.nodes import Map, Node, Output, Segment, View, behind_views, constant, cut
 from gputune_flow.graph.ops.matmul import multiply
 from gputune_flow.graph.passes import patterns
+from gputune_flow.mapped import spilled
 from gputune_flow.workloads import Matmul
 
 _ALIGNED_COLUMNS = 8  # every slice of the merged result must start on 16 bytes
@@ -71,7 +72,8 @@ def _projection(flow: Dataflow, node: Node) -> _Projection | None:
 
 def _merged(x: Node, family: list[_Projection]) -> dict[Node, Node]:
     widths = [each.weights.shape[1] for each in family]
-    merged = multiply(x, constant(np.concatenate([each.weights for each in family], axis=1)))
+    weights = spilled(np.concatenate([each.weights for each in family], axis=1))
+    merged = multiply(x, constant(weights))
     merged.origins = tuple(name for each in family for name in each.product.origins)
     if any(each.bias is not None for each in family):
         biases = [
