@@ -8,11 +8,12 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue
 
 from gputune_flow.workloads import Config, DeviceInfo, Launch, Precision
+from gputune_flow.workloads.hardware import VNNI
 from gputune_flow.workloads.sizes import Size, Symbol, symbols_in
 
 FORMAT_VERSION = 2
 RANGES = "ranges"
-KNOWN_FEATURES = frozenset({RANGES})
+KNOWN_FEATURES = frozenset({RANGES, VNNI})
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]  # a blob's SHA-256, and its name
 Shape = tuple[Size | str | None, ...]
@@ -211,6 +212,12 @@ class Manifest:
     checks: tuple[StoredCheck, ...] = ()
     about: ModelMetadata = field(default_factory=ModelMetadata)
     format_version: int = FORMAT_VERSION
+
+    @property
+    def instruction_set(self) -> str:
+        """The architecture, and after a + each extension of it that the kernels use."""
+        used = (name for name in self.device.extensions if name in self.features)
+        return "+".join((self.device.architecture, *used))
 
     @property
     def all_plans(self) -> tuple[Plan, ...]:

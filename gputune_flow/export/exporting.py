@@ -17,11 +17,12 @@ from gputune_flow.export.placing import replacing_folder
 from gputune_flow.export.wrapper import wrapper_model
 from gputune_flow.ort.sessions import SessionSettings
 from gputune_flow.workloads import TARGETS
+from gputune_flow.workloads.hardware import VNNI
 
 MODEL_NAME = "model.onnx"
 LIBRARY_NAME = "libgputune.so"
 # Not the format's own list: a feature belongs here once the executor has it.
-EXECUTOR_FEATURES = frozenset({RANGES})
+EXECUTOR_FEATURES = frozenset({RANGES, VNNI})
 
 
 @dataclass(frozen=True)

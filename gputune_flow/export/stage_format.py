@@ -65,7 +65,7 @@ class StageWriter:
 
     def write(self, arena_bytes: int, arena: ArenaSource, checks_weights: bool) -> bytes:
         manifest, data = self._bundle.manifest, self._data
-        self._text(manifest.device.architecture)
+        self._text(manifest.instruction_set)
         self._text(manifest.device.name)
         self._text(str(FeedReader(manifest, np, 0).refusal("")).strip())
         checksum = data.weight_checksum if checks_weights else _NO_CHECKSUM

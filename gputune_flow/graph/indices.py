@@ -15,6 +15,7 @@ _NUMPY: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("add", "abs", "floor", "ceil", "less", "less_equal")},
     **dict.fromkeys(("div", "exact_div"), np.divide),
     **dict.fromkeys(("to_int", "to_float"), np.asarray),
+    "neg": np.negative,
     "sub": np.subtract,
     "mul": np.multiply,
     "equal": np.equal,

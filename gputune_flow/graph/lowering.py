@@ -6,6 +6,7 @@ from types import MappingProxyType
 import onnx_ir as ir
 
 from gputune_flow.graph import tensors
+from gputune_flow.graph.codes import stored_types
 from gputune_flow.graph.fusion.emit import Emitter
 from gputune_flow.graph.fusion.float16_safety import Float16Safety
 from gputune_flow.graph.fusion.grouping import fuse
@@ -27,10 +28,14 @@ def lower(
     """`refused` names nodes for ONNX Runtime, each with a reason. `model` is not changed."""
     if precision not in TARGETS[target].precisions:
         precision = TARGETS[target].precisions[0]
-    units, nodes = fuse(simplify(translate(model, refused)))
+    products = TARGETS[target].quantized_products
+    units, nodes = fuse(simplify(translate(model, refused, products), products))
+    code_types = stored_types(nodes)
     ranges = Float16Safety(nodes) if precision == "fp16" else None
 
     def storage_type(node: Node) -> str:
+        if node in code_types:
+            return code_types[node]
         return "float16" if ranges and ranges.is_ordinary(node) else _STORAGE_TYPES[node.type]
 
     inputs = [tensors.describe(value) for value in model.graph.inputs]

@@ -11,10 +11,12 @@ from gputune_flow.graph import views
 from gputune_flow.graph.layout import Axes, Shape
 from gputune_flow.graph.program import SegmentStep, Tensor
 from gputune_flow.graph.views import Chain, Move
+from gputune_flow.source.coded_arrays import CodedArray
 from gputune_flow.workloads import Operation
 from gputune_flow.workloads.expression import (
     BOOL_OPERATORS,
     FLOAT_OPERATORS,
+    QUANTIZING_OPERATORS,
     ValueType,
     value_type_of,
 )
@@ -95,6 +97,11 @@ class Map(Node):
 
 
 @dataclass(eq=False, repr=False)
+class Dequantize(Map):
+    dtype: str  # of the codes
+
+
+@dataclass(eq=False, repr=False)
 class Lookup(Node):
     """Inputs: a table, then a position for each axis that is looked up.
 
@@ -109,6 +116,14 @@ class Compute(Node):
     """An operation's result. The scores of an Attention read the inputs after its first three."""
 
     operation: Operation
+
+
+@dataclass(eq=False, repr=False)
+class OnCodes(Node):
+    """The result of an operation that reads codes. Passes, which expect floats, do not see it."""
+
+    operation: Operation
+    dtypes: tuple[str, ...]  # in which it reads each input
 
 
 @dataclass(eq=False, repr=False)
@@ -130,7 +145,12 @@ class Output(Node):
     tensor: Tensor
 
 
-# Passes look for the next three kinds, and then replace what is left of them.
+# Passes look for the next four kinds, and then replace what is left of them.
+
+
+@dataclass(eq=False, repr=False)
+class CodedConstant(Node):
+    coded: CodedArray
 
 
 @dataclass(eq=False, repr=False)
@@ -172,7 +192,7 @@ def apply(op: str, *arguments: Argument) -> Node:
     inputs = [each if isinstance(each, Node) else literal(each, common) for each in arguments]
     shapes = {each.shape for each in inputs if each.shape}
     shape = shapes.pop() if len(shapes) == 1 else broadcast_shapes(*shapes)
-    result: ValueType = "int" if op == "to_int" else common
+    result: ValueType = "int" if op == "to_int" or op in QUANTIZING_OPERATORS else common
     if op in BOOL_OPERATORS or op in FLOAT_OPERATORS:
         result = "bool" if op in BOOL_OPERATORS else "float"
     return Map(shape, result, tuple(broadcast(each, shape) for each in inputs), op)

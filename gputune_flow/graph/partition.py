@@ -29,7 +29,7 @@ def partition(
     graph = _dependencies(nodes)
     backwards = list(reversed(list(graph)))
     # A quantiser turns a last-bit difference into a whole step, and later ones spread it.
-    quantisers = [node for node in nodes if node.op_type in _QUANTISERS and graph.succ[node]]
+    quantisers = [node for node in reasons if node.op_type in _QUANTISERS and graph.succ[node]]
     exact = _reached(quantisers, backwards, graph.succ, barriers=())
     reasons = {**dict.fromkeys(exact, _FEEDS_QUANTISER), **reasons}
     fallback = _between(reasons, graph, heavy)

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from gputune_flow.graph.program import Tensor
 from gputune_flow.source.value_types import shape_of, spell_type, type_of
-from gputune_flow.workloads.operand import DTYPES
+from gputune_flow.workloads.element_types import DTYPES
 from gputune_flow.workloads.sizes import Size, smallest
 
 _PLAIN_DTYPES = frozenset({*DTYPES, "float64", "uint32", "uint64"})

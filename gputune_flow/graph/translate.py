@@ -8,7 +8,15 @@ import onnx_ir as ir
 
 from gputune_flow.graph import tensors
 from gputune_flow.graph.dataflow import Dataflow, attribute, upstream
-from gputune_flow.graph.nodes import Compute, ExternalTensor, Node, Output, Segment, constant
+from gputune_flow.graph.nodes import (
+    Compute,
+    ExternalTensor,
+    Node,
+    OnCodes,
+    Output,
+    Segment,
+    constant,
+)
 from gputune_flow.graph.ops import TRANSLATIONS, OnnxCall, UnsupportedError
 from gputune_flow.graph.ops.sizes import from_sizes, holds_sizes
 from gputune_flow.graph.partition import Stage, partition
@@ -18,33 +26,34 @@ from gputune_flow.source.reads import subgraphs, values_read
 from gputune_flow.source.value_types import operator_name, shape_of
 from gputune_flow.workloads import Conv, Matmul
 from gputune_flow.workloads.expression import value_type_of
+from gputune_flow.workloads.hardware import TypePairs
 from gputune_flow.workloads.sizes import UndecidedError
 
 _STANDARD_DOMAINS = ("", "ai.onnx")
 
 
-def translate(model: ir.Model, refused: Mapping[str, str]) -> Dataflow:
+def translate(model: ir.Model, refused: Mapping[str, str], products: TypePairs) -> Dataflow:
     opset = next((v for name, v in model.opset_imports.items() if name in _STANDARD_DOMAINS), 0)
     if not refused:
         with suppress(UnsupportedError):
-            return _Builder(model, opset).build([Stage(list(model.graph))])
+            return _Builder(model, opset, products).build([Stage(list(model.graph))])
     reasons = {node: refused[str(node.name)] for node in model.graph if node.name in refused}
     heavy = set()
     for node in (node for node in model.graph if node not in reasons):
         try:
-            alone = _translate_node(node, opset, _external)
+            alone = _translate_node(node, opset, _external, products)
         except UnsupportedError as error:
             reasons[node] = str(error)
         else:
             if any(map(_is_heavy, upstream(alone.values()))):
                 heavy.add(node)
-    builder = _Builder(model, opset)
+    builder = _Builder(model, opset, products)
     return builder.build(partition(builder.reads, reasons, heavy))
 
 
 class _Builder:
-    def __init__(self, model: ir.Model, opset: int) -> None:
-        self.model, self.opset = model, opset
+    def __init__(self, model: ir.Model, opset: int, products: TypePairs) -> None:
+        self.model, self.opset, self.products = model, opset, products
         self.reads = values_read(model.graph)
         self.order: dict[Node, None] = {}
         self.nodes: dict[ir.Value, Node] = {}
@@ -72,7 +81,7 @@ class _Builder:
         return self.nodes[value]
 
     def add_node(self, node: ir.Node) -> None:
-        results = _translate_node(node, self.opset, self.node_for)
+        results = _translate_node(node, self.opset, self.node_for, self.products)
         added = list(upstream(results.values(), self.order))
         attribute(added, (str(node.name),))
         self.order.update(dict.fromkeys(added))
@@ -105,7 +114,7 @@ class _Builder:
 
 
 def _translate_node(
-    node: ir.Node, opset: int, node_for: Callable[[ir.Value], Node]
+    node: ir.Node, opset: int, node_for: Callable[[ir.Value], Node], products: TypePairs
 ) -> dict[ir.Value, Node]:
     translation = TRANSLATIONS.get(operator_name(node))
     if all(map(holds_sizes, node.outputs)):
@@ -122,7 +131,7 @@ def _translate_node(
         if reason := tensors.obstacle(value):
             raise UnsupportedError(reason)
     try:
-        translated = translation(OnnxCall(node, opset, node_for))
+        translated = translation(OnnxCall(node, opset, node_for, products))
     except UndecidedError as error:
         raise UnsupportedError(f"kernels cannot take it over a range: {error}") from error
     except (IndexError, ValueError, ZeroDivisionError) as error:
@@ -149,4 +158,4 @@ def _fits_a_buffer(value: ir.Value) -> bool:
 
 
 def _is_heavy(node: Node) -> bool:
-    return isinstance(node, Compute) and isinstance(node.operation, Conv | Matmul)
+    return isinstance(node, Compute | OnCodes) and isinstance(node.operation, Conv | Matmul)

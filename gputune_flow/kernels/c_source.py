@@ -14,7 +14,13 @@ from pathlib import Path
 import numpy as np
 
 from gputune_flow.workloads import Expression, Operand, Reduce, Workload
-from gputune_flow.workloads.expression import WRAPPING_OPERATORS, ValueType, value_type_of
+from gputune_flow.workloads.element_types import element_type
+from gputune_flow.workloads.expression import (
+    QUANTIZING_OPERATORS,
+    WRAPPING_OPERATORS,
+    ValueType,
+    value_type_of,
+)
 from gputune_flow.workloads.sizes import Polynomial, Size
 
 STORAGE_TYPES = {
@@ -26,6 +32,7 @@ STORAGE_TYPES = {
     "int8": "signed char",
     "uint16": "unsigned short",
     "uint8": "unsigned char",
+    "uint4": "unsigned char",
     "bool": "unsigned char",
 }
 VALUE_TYPES: dict[ValueType, str] = {"float": "float", "int": "int64", "bool": "int"}
@@ -48,6 +55,10 @@ _ANY_TYPE = {
     "to_half": "half_to_float(float_to_half({}))",
     "flag": "{}",
     **{op: f"({STORAGE_TYPES[dtype]}){{}}" for op, dtype in WRAPPING_OPERATORS.items()},
+    **{
+        op: f"op_quantize({{}}, {{}}, {{}}, {element_type(x).lowest}, {element_type(x).highest})"
+        for op, x in QUANTIZING_OPERATORS.items()
+    },
 }
 _ON_INTEGERS = {
     "div": "{1} == 0 ? 0 : {1} == -1 ? -{0} : {0} / {1}",  # the two divisions that can trap

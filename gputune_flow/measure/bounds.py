@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gputune_flow.measure.reference import OPERATORS, Arrays, evaluate, operate
+from gputune_flow.measure.reference import OPERATORS, Arrays, decoded_weights, evaluate, operate
 from gputune_flow.workloads import (
     INT_RESULT,
     RESULT,
@@ -34,7 +34,7 @@ ROUNDING_ERROR = 3e-7
 
 _EXACT = frozenset({"neg", "abs", "max", "min", "floor", "ceil", "round", "to_float"})
 _EXACT |= {"to_half", "fmod"}
-_ARITHMETIC = frozenset({"add", "sub", "mul", "div"})
+_ARITHMETIC = frozenset({"add", "sub", "mul", "div", "dequantize"})
 _NEVER_AMPLIFY = frozenset({"add", "sub", "neg", "abs", "max", "min"})
 # Approximations of these have an absolute error, also where their value is near zero.
 _ABSOLUTE_ERROR = frozenset({"erf", "tanh", "sigmoid", "sin", "cos", "log"})
@@ -103,7 +103,10 @@ def _result_error(workload: Workload, inputs: Arrays, result: np.ndarray) -> np.
             terms = inputs[operation.arity - 1]
             scale = math.sqrt(terms.shape[-1]) * _typical_size(terms)
         case _:
-            sizes = map(_typical_size, inputs[: operation.arity])
+            factors = inputs[: operation.arity]
+            if isinstance(operation, Matmul) and operation.block:
+                factors = [inputs[0], decoded_weights(workload, inputs)]
+            sizes = map(_typical_size, factors)
             scale = math.sqrt(largest(workload.depth)) * math.prod(sizes)
     return np.asarray((np.abs(result) + scale) * relative)
 

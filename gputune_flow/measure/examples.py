@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from gputune_flow.measure.bounds import Bounds, output_bounds
+from gputune_flow.measure.code_values import draw_if_quantized
 from gputune_flow.measure.images import (
     GUARD_BYTES,
     NAN_BYTE,
@@ -129,6 +130,8 @@ def _random_values(
 ) -> np.ndarray:
     operand, operation = workload.inputs[index], workload.operation
     count = operand.span_bytes // operand.itemsize
+    if (drawn := draw_if_quantized(workload, index, generator, count)) is not None:
+        return drawn
     if operand.dtype == "bool" or _is_mask(workload, index):
         return generator.random(count, np.float32) < 0.6
     if not operand.dtype.startswith("float"):
@@ -175,7 +178,7 @@ def _lookup_size(workload: Workload, index: int) -> int:
 
 def _image(operand: Operand, values: np.ndarray) -> np.ndarray:
     image = blank_image(operand.span_bytes, NAN_BYTE)
-    memory = values.astype(operand.dtype, copy=False)
+    memory = values.astype(operand.element.held_as, copy=False)
     if operand.distinct_bytes == operand.span_bytes:
         image[GUARD_BYTES:][: memory.nbytes] = memory.view(np.uint8)
     else:

@@ -21,7 +21,7 @@ from gputune_flow.workloads import (
     TopK,
     Workload,
 )
-from gputune_flow.workloads.expression import WRAPPING_OPERATORS
+from gputune_flow.workloads.expression import QUANTIZING_OPERATORS, WRAPPING_OPERATORS
 from gputune_flow.workloads.sizes import as_fixed
 
 Arrays = Sequence[np.ndarray]
@@ -35,6 +35,11 @@ def _divide(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 def _through(dtype: str, x: np.ndarray) -> np.ndarray:
     return x.astype(dtype).astype(x.dtype)
+
+
+def _quantize(dtype: str, x: np.ndarray, scale: np.ndarray, zero: np.ndarray) -> np.ndarray:
+    limits = np.iinfo(dtype)
+    return np.fmin(np.fmax(np.rint(x / scale) + zero, limits.min), limits.max).astype(np.int64)
 
 
 OPERATORS: dict[str, Callable[..., np.ndarray]] = {
@@ -75,6 +80,8 @@ OPERATORS: dict[str, Callable[..., np.ndarray]] = {
     "flag": np.asarray,
     "to_half": partial(_through, "float16"),
     **{op: partial(_through, dtype) for op, dtype in WRAPPING_OPERATORS.items()},
+    "dequantize": lambda code, scale, zero: (code.astype(np.float32) - zero) * scale,
+    **{op: partial(_quantize, dtype) for op, dtype in QUANTIZING_OPERATORS.items()},
 }
 
 
@@ -110,12 +117,13 @@ def operate(workload: Workload, inputs: Arrays) -> np.ndarray | None:
     operation = workload.operation
     own = [_widened(array) for array in inputs[: operation.arity]]
     match operation:
-        case Conv():
-            return _convolve(operation, own[0], own[1], as_fixed(workload.shape))
-        case Matmul():
-            return own[0] @ own[1]
+        case Conv() | Matmul() if workload.result_type == "int":
+            exact = _multiply(workload, [array.astype(np.float64) for array in own])  # BLAS is fast
+            return _through("int32", exact.astype(np.int64))
+        case Conv() | Matmul():
+            return _multiply(workload, own)
         case Pool():
-            return _pool(operation, own[0], as_fixed(workload.shape))
+            return _pool(operation, own[0], as_fixed(workload.shape)).astype(own[0].dtype)
         case Reduce(mode=mode) if operation.gives_position:
             rows = own[0].reshape(*as_fixed(workload.shape), -1)
             return np.asarray(getattr(np, mode)(rows, -1))
@@ -138,6 +146,25 @@ def operate(workload: Workload, inputs: Arrays) -> np.ndarray | None:
                 weights[np.isneginf(scores).all(-1)] = 0
             return weights @ own[2]
     return None
+
+
+def _multiply(workload: Workload, operands: Arrays) -> np.ndarray:
+    operation, (left, right, *others) = workload.operation, operands
+    if not isinstance(operation, Conv):
+        return left @ (decoded_weights(workload, operands) if others else right)
+    if not operation.filled:
+        return _convolve(operation, left, right, as_fixed(workload.shape))
+    totals = right.sum(tuple(range(2, right.ndim))).reshape(-1, *[1] * (left.ndim - 2))
+    centred = _convolve(operation, left - others[0], right, as_fixed(workload.shape))
+    return centred + others[0] * totals
+
+
+def decoded_weights(workload: Workload, operands: Arrays) -> np.ndarray:
+    """The floats that the codes of a Matmul with blocks stand for."""
+    _, codes, scales, *zeros = operands[: workload.operation.arity]
+    blocks = codes.astype(np.float32).reshape(*scales.shape[:-1], -1, codes.shape[-1])
+    blocks -= zeros[0][..., None, :] if zeros else workload.inputs[1].element.middle
+    return (blocks * scales[..., None, :]).reshape(codes.shape)
 
 
 def _accumulator(array: np.ndarray) -> np.ndarray:
@@ -196,7 +223,7 @@ def _convolve(
 ) -> np.ndarray:
     groups, filters, channels, *window = weights.shape
     image = image.reshape(shape[0], groups, channels, *image.shape[2:])
-    result = np.zeros((shape[0], groups, filters, *shape[2:]), np.float32)
+    result = np.zeros((shape[0], groups, filters, *shape[2:]), image.dtype)
     multiply = np.multiply if channels == 1 else np.matmul
     for tap, read, fed in _taps(conv, window, image.shape[3:], shape[2:]):
         patch = np.ascontiguousarray(image[read])

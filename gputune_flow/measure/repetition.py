@@ -91,7 +91,7 @@ def _own_followers(workload: Workload, axis: int) -> range:
     if from_end == 1 and isinstance(operation, AlongRows | Attention):
         return range(0)
     if from_end == 1 and isinstance(operation, Matmul):
-        return range(1, 2)
+        return range(1, operation.arity)
     if isinstance(operation, Conv) or (from_end == 2 and isinstance(operation, Matmul | Attention)):
         return range(1)
     return range(operation.arity)

@@ -51,12 +51,13 @@ def assemble(
     }
     by_bucket = {bucket: usual | dict(choices.get(bucket, {})) for bucket in extracted.buckets}
     chosen = {}  # for reports: as in the heaviest bucket that runs it
+    features: set[str] = set()
     with CompilePool(spec.target, device.info.architecture) as pool:
         library = KernelLibrary(device.info, pool, blobs)
         for bucket in sorted(extracted.buckets, key=lambda bucket: bucket.share):
             for workload in bucket.program.workloads:
                 chosen[workload.key] = by_bucket[bucket][workload.key]
-                library.request(workload, chosen[workload.key])
+                features.update(library.request(workload, chosen[workload.key]).extensions)
         plans = tuple(Planner(bucket, library).plan(own) for bucket, own in by_bucket.items())
         has_ranges = not all(is_fixed(plan.inputs) for plan in plans)
         copier = copier_source(spec.target) if has_ranges else None
@@ -73,7 +74,7 @@ def assemble(
         plans=plans,
         tasks={key: StoredTask(each.to_json(), chosen[key]) for key, each in workloads.items()},
         shape_sets=dict(source.shape_sets),
-        features=(RANGES,) if has_ranges else (),
+        features=(*[RANGES] * has_ranges, *sorted(features)),
         about=_metadata(extracted),
         copier=copier,
     )

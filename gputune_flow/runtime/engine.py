@@ -116,12 +116,12 @@ def load_engine(
 
 
 def _open_matching_device(manifest: Manifest, spec: DeviceSpec) -> Device:
-    built_for = f"This bundle was built for {manifest.device.name} ({manifest.device.architecture})"
+    built_for = f"This bundle was built for {manifest.device.name} ({manifest.instruction_set})"
     try:
         device = open_device(spec)
     except BadInputError as error:
         raise BadInputError(f"{built_for}. {error}") from error
-    if not device.can_run(manifest.device.architecture):
+    if not device.can_run(manifest.instruction_set):
         raise BadInputError(
             f"{built_for} and cannot run on {device.info.name} ({device.info.architecture}). "
             "Build it for this device with `gputune tune` or `gputune build`."

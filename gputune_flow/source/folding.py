@@ -10,6 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from gputune_flow.source import limits
+from gputune_flow.source.coded_arrays import coded_output, set_coded_form
 from gputune_flow.source.node_runner import NodeRunner, OrtError
 from gputune_flow.source.shapes.assumptions import Assumptions
 from gputune_flow.source.shapes.contents import MOVERS, as_constant, computed_contents
@@ -116,6 +117,8 @@ def _replace(graph: ir.Graph, node: ir.Node, tensors: list[ir.TensorProtocol]) -
         new = ir.Value(name=old.name)
         tensor.name = old.name
         make_initializer(graph, new, tensor)
+        if coded := coded_output(node):
+            set_coded_form(new, coded)
         old.replace_all_uses_with(new, replace_graph_outputs=True)
     _remove(graph, node)
     _drop_unused(graph, weights)  # at once, or a chain of transforms would keep every stage

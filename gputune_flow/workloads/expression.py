@@ -15,10 +15,13 @@ ValueType = Literal["float", "int", "bool"]
 # infinity. `to_half` rounds to a value that float16 holds.
 FLOAT_OPERATORS = frozenset(
     {"exp", "log", "sqrt", "erf", "tanh", "sigmoid", "sin", "cos", "floor", "ceil", "round"}
-    | {"pow", "to_float", "exact_div", "log1p", "root", "fmod", "to_half"}
+    | {"pow", "to_float", "exact_div", "log1p", "root", "fmod", "to_half", "dequantize"}
 )
 # Each wraps an integer around into the type that it is named after.
 WRAPPING_OPERATORS = {f"to_{x}": x for x in ("int32", "int16", "int8", "uint16", "uint8")}
+# `quantize_T(x, scale, zero)` is `round(x / scale) + zero`, saturated to the type T; NaN gives its
+# lowest value. `dequantize(code, scale, zero)` is `(code - zero) * scale`. Only codes are integers.
+QUANTIZING_OPERATORS = {f"quantize_{x}": x for x in ("int16", "int8", "uint16", "uint8")}
 # Integer `div` truncates, and gives 0 for a zero divisor. `max` and `min` pass NaN on.
 NUMERIC_OPERATORS = frozenset({"add", "sub", "mul", "div", "max", "min", "neg", "abs"})
 BOOL_OPERATORS = frozenset({"less", "less_equal", "equal", "and", "or", "not", "to_bool"})
@@ -67,7 +70,9 @@ class Expression:
             return self.args[-1].value_type(inputs)
         if self.op in BOOL_OPERATORS or self.op in ("bool", "flag"):
             return "bool"
-        return "int" if self.op in ("int", "to_int", "int_result", *WRAPPING_OPERATORS) else "float"
+        if self.op in WRAPPING_OPERATORS or self.op in QUANTIZING_OPERATORS:
+            return "int"
+        return "int" if self.op in ("int", "to_int", "int_result") else "float"
 
 
 RESULT = Expression("result")

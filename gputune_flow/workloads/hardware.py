@@ -5,6 +5,9 @@ from typing import Literal
 
 TargetName = Literal["cuda", "cpu"]
 Precision = Literal["fp32", "tf32", "fp16"]
+TypePairs = tuple[tuple[str, str], ...]
+
+VNNI = "avx512_vnni"  # the extension of x86-64-v4 that multiplies bytes
 
 
 @dataclass(frozen=True)
@@ -16,11 +19,16 @@ class Target:
     uses_host_cores: bool  # other work on the host disturbs its timings, and is disturbed
     provider: str  # ONNX Runtime's
     unit: str
+    # Beside floats, the element types that its products take: the left side's and the right's.
+    # On a target with none, ONNX Runtime gets the quantised operators.
+    quantized_products: TypePairs = ()
 
+
+_CPU_PRODUCTS = (("uint8", "int8"), ("float32", "uint8"), ("float32", "uint4"))
 
 TARGETS: dict[TargetName, Target] = {
     "cuda": Target(("tf32", "fp16", "fp32"), True, False, "CUDAExecutionProvider", "SM"),
-    "cpu": Target(("fp32",), False, True, "CPUExecutionProvider", "thread"),
+    "cpu": Target(("fp32",), False, True, "CPUExecutionProvider", "thread", _CPU_PRODUCTS),
 }
 
 
@@ -44,6 +52,7 @@ class DeviceInfo:
     fast_memory_bytes: int  # the most shared memory for one block, or one core's L2
     cache_bytes: int  # the last-level cache
     largest_cluster: int = 8  # in blocks; fewer on a small part of a GPU
+    extensions: tuple[str, ...] = ()  # instructions beyond the architecture, which few kernels use
 
     @property
     def key(self) -> str:

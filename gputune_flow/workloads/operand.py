@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from gputune_flow.workloads.element_types import ElementType, element_type
 from gputune_flow.workloads.sizes import Size, is_fixed, largest
 
-DTYPES = ("float32", "float16", "int64", "int32", "int16", "int8", "uint16", "uint8", "bool")
 # Every pointer that a kernel receives is a multiple of this.
 POINTER_ALIGNMENT = 16
 
@@ -44,8 +44,12 @@ class Operand:
         return cls(tuple(shape), tuple(strides), dtype, constant=constant)
 
     @property
+    def element(self) -> ElementType:
+        return element_type(self.dtype)
+
+    @property
     def itemsize(self) -> int:
-        return np.dtype(self.dtype).itemsize
+        return self.element.held_as.itemsize
 
     @property
     def span_bytes(self) -> int:
@@ -91,5 +95,5 @@ class Operand:
         shape = tuple(map(largest, self.shape))
         strides = tuple(largest(step) * self.itemsize for step in self.strides)
         if isinstance(memory, np.ndarray):
-            return np.ndarray(shape, self.dtype, window, strides=strides)
-        return type(memory)(shape, self.dtype, window.data, strides=strides)
+            return np.ndarray(shape, self.element.held_as, window, strides=strides)
+        return type(memory)(shape, self.element.held_as, window.data, strides=strides)

@@ -3,6 +3,10 @@
 An operation reads the workload's first `arity` inputs, which are float16 or float32, and
 accumulates in float32. Reduce, Scan, TopK and Scatter also take integers, and compute those in
 int64. The result has the shape of the workload's outputs.
+
+Conv and Matmul also take the pairs of element types that the target lists, and a Pool for the
+largest value takes 8-bit integers. Products of integers are exact in int32, and their scales and
+zero points belong to the epilogue.
 """
 
 from dataclasses import dataclass
@@ -15,29 +19,46 @@ from gputune_flow.workloads.sizes import Size
 
 Pair = tuple[int, int]
 
+BLOCK_UNIT = 8  # so that a block of codes fills whole 32-bit words
+
 
 @dataclass(frozen=True)
 class Conv:
     """Image [N, C, H, W] and weights [groups, O / groups, C / groups, R, S] give [N, O, P, Q].
 
     Along each spatial axis, `image = result * stride + tap * dilation - pad`. When transposed,
-    `image` and `result` swap places in that equation. Positions outside the image count as 0.
+    `image` and `result` swap places in that equation. Positions outside the image count as 0,
+    or if `filled` as a third input: a scalar of the image's type, such as its zero point.
     """
 
     strides: Pair = (1, 1)
     pads: tuple[Size, Size] = (0, 0)  # top and left; the result's shape implies the other two
     dilations: Pair = (1, 1)
     transposed: bool = False
+    filled: bool = False
     kind: Literal["conv"] = "conv"
-    arity: ClassVar[int] = 2
+
+    @property
+    def arity(self) -> int:
+        return 2 + self.filled
 
 
 @dataclass(frozen=True)
 class Matmul:
-    """[*batch, M, K] times [*batch, K, N]. Both name every batch axis, broadcast by stride 0."""
+    """[*batch, M, K] times [*batch, K, N]. Both name every batch axis, broadcast by stride 0.
 
+    With a `block`, the left side is floats and the right side constant unsigned codes, each of
+    which stands for `(code - zero point) * scale`. Scales [*batch, K / block, N] are the third
+    input. Zero points are the fourth, likewise floats, or else the middle of the codes' range.
+    """
+
+    block: int = 0  # a multiple of BLOCK_UNIT
+    has_zero_points: bool = False
     kind: Literal["matmul"] = "matmul"
-    arity: ClassVar[int] = 2
+
+    @property
+    def arity(self) -> int:
+        return 2 + bool(self.block) + self.has_zero_points
 
 
 @dataclass(frozen=True)

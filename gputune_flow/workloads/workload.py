@@ -138,6 +138,8 @@ class Workload:
     def describe(self) -> str:
         """A short label for people; different workloads may share one."""
         result = "x".join(map(spell_size, self.shape)) or "scalar"
+        if isinstance(self.operation, Conv | Matmul) and "int" in self.inputs[1].dtype:
+            result += f" in int{self.inputs[1].element.bits}"
         match self.operation:
             case Conv(strides=strides):
                 groups, _, channels, *window = self.inputs[1].shape

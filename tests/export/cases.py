@@ -64,6 +64,14 @@ CASES = {
         [{"x": normal(2, 128, seed=seed) / 256} for seed in range(3)],
         {"levels": (normal(128, 128) * 20).astype(np.int8), "w": (128, 16)},
     ),
+    "codes over a range": Case(
+        """g (float[n, 16] x) => (float[n, 16] y) {
+        codes = QuantizeLinear(x, step)  rounded = DequantizeLinear(codes, step)
+        right = DequantizeLinear(levels, step)  y = MatMul(rounded, right) }""",
+        rows(1, 5, 2),
+        {"levels": (normal(16, 16) * 20).astype(np.int8), "step": np.array(0.03, np.float32)},
+        {"dim": ("n=1..5",)},
+    ),
     # Its plan is relocatable.
     "a lookup": Case(
         """g (int64[4] ids) => (float[4, 16] y, float[4, 16] z) {

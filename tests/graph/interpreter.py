@@ -5,7 +5,7 @@ import onnxruntime
 
 from gputune_flow.errors import BadInputError
 from gputune_flow.graph.program import KernelStep
-from gputune_flow.workloads import Workload
+from gputune_flow.workloads import TARGETS, Workload
 from gputune_flow.workloads.operand import POINTER_ALIGNMENT, Operand
 from tests.measure.shortcuts import expected_outputs
 
@@ -103,8 +103,10 @@ def _check_shapes(workload):
     assert Workload.from_json(workload.to_json()) == workload
     assert all(output.shape == workload.shape for output in workload.outputs)
     own = range(workload.operation.arity)
+    dtypes = tuple(workload.inputs[index].dtype for index in own)
     if workload.kind not in ("reduce", "scan", "top_k", "scatter"):
-        assert all(workload.inputs[index].dtype in ("float16", "float32") for index in own)
+        takes_codes = dtypes[:2] in (("uint8",), ("int8",), *TARGETS["cpu"].quantized_products)
+        assert takes_codes or {*dtypes} <= {"float16", "float32"}
     used = set(own)
     domains = [(root, workload.shape) for root in workload.epilogue]
     if workload.kind == "attention":
@@ -116,6 +118,6 @@ def _check_shapes(workload):
                 operand = workload.inputs[node.value]
                 assert operand.shape[: len(operand.shape) - len(node.args)] == shape
             else:
-                arguments = node.args[1:] if node.op == "where" else node.args
+                arguments = node.args[1:] if node.op in ("where", "dequantize") else node.args
                 assert len({each.value_type(workload.inputs) for each in arguments}) <= 1
     assert used == set(range(len(workload.inputs)))

@@ -30,7 +30,9 @@ class CpuDevice:
         return nullcontext()
 
     def can_run(self, architecture: str) -> bool:
-        return architecture in processor.runnable_architectures()
+        level, *extensions = architecture.split("+")
+        has_extensions = set(extensions) <= set(self.info.extensions)
+        return has_extensions and level in processor.runnable_architectures()
 
     def allocate(self, size: int) -> Memory:
         try:

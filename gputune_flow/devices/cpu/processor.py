@@ -7,6 +7,7 @@ from pathlib import Path
 
 from gputune_flow.devices.cpu.levels import X86_LEVELS
 from gputune_flow.workloads import DeviceInfo
+from gputune_flow.workloads.hardware import VNNI
 
 _CACHES = Path("/sys/devices/system/cpu/cpu0/cache")
 
@@ -20,6 +21,7 @@ def describe() -> DeviceInfo:
         units=usable_threads(),
         fast_memory_bytes=caches.get(2, 512 << 10),
         cache_bytes=caches[max(caches)] if caches else 8 << 20,
+        extensions=(VNNI,) if VNNI in _cpuinfo("flags").split() else (),
     )
 
 

@@ -50,6 +50,7 @@ static bool can_run(const char *architecture) {
     const bool v2 = HAS("ssse3") && HAS("sse4.1") && HAS("sse4.2") && HAS("popcnt");
     const bool v3 = HAS("avx2") && HAS("fma") && HAS("bmi2") && basic_features & bit_F16C;
     const bool v4 = v3 && HAS("avx512f") && HAS("avx512vl") && HAS("avx512bw") && HAS("avx512dq");
+    if (!strcmp(architecture, "x86-64-v4+avx512_vnni")) return v4 && HAS("avx512vnni");
     return !strcmp(architecture, "x86-64") || (v2 && !strcmp(architecture, "x86-64-v2")) ||
            (v3 && !strcmp(architecture, "x86-64-v3")) || (v4 && !strcmp(architecture, "x86-64-v4"));
 #else

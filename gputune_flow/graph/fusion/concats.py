@@ -89,7 +89,7 @@ class Concats:
         if isinstance(unit, Transfer):
             return unit.dtypes.get(read)
         is_factor = isinstance(unit.operation, Conv | Matmul) and read not in unit.reads
-        return self._product_type if is_factor else None
+        return self._product_type if is_factor and not unit.operand_types else None
 
     def _leaves_kernels(self, node: Node) -> bool:
         """Whether the caller or a segment takes it in row-major order."""

@@ -44,6 +44,7 @@ class FusedGroup:
     shape: Shape
     operands: tuple[Read, ...] = ()
     operand_shapes: tuple[Shape, ...] = ()
+    operand_types: tuple[str, ...] = ()  # where it reads codes
     scores: Term = field(default_factory=lambda: Term(RESULT))  # of an Attention
     members: dict[Node, Term] = field(default_factory=dict)
     reads: dict[Read, None] = field(default_factory=dict)  # of the epilogue
@@ -107,7 +108,7 @@ class _Fusion:
             self._add_elementwise(node)
         elif isinstance(node, nodes.SizeValue):
             self.floating[node] = Term(constant(node.value))
-        elif isinstance(node, Compute):
+        elif isinstance(node, Compute | nodes.OnCodes):
             self._add_compute(node)
         elif isinstance(node, Concat | Segment | Output):
             self.units.append(Transfer(node, tuple(map(self._stored, node.inputs))))
@@ -116,10 +117,12 @@ class _Fusion:
             self.positions[node] = self.positions[node.inputs[0]]
         self.reads.setdefault(node, Read(node))
 
-    def _add_compute(self, node: Compute) -> None:
+    def _add_compute(self, node: Compute | nodes.OnCodes) -> None:
         operands = node.inputs[: node.operation.arity]
         reads, shapes = tuple(map(self._stored, operands)), tuple(x.shape for x in operands)
         kernel = FusedGroup(node.operation, node.shape, reads, shapes)
+        if isinstance(node, nodes.OnCodes):
+            kernel.operand_types = node.dtypes
         if isinstance(node.operation, Attention):
             kernel.scores = self._scores(node, node.operation.scores)
         self.units.append(kernel)
@@ -143,7 +146,9 @@ class _Fusion:
             if not inlined:
                 break
             self._stored(max(inlined, key=lambda source: self.floating[source].size))
-        if self._joins_latest_kernel(node, term):
+        # Left to its readers, so that it is the codes that pass between kernels.
+        stays_coded = isinstance(node, nodes.Dequantize) and node not in self.needed_in_memory
+        if not stays_coded and self._joins_latest_kernel(node, term):
             return
         if self.uses[node] > 1 and not _is_cheap(term):
             self._open(node, term)

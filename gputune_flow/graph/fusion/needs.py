@@ -45,7 +45,15 @@ class Need:
 
 
 def operand_need(kernel: FusedGroup, index: int, dtype: str) -> Need:
-    """`dtype` is what products are fast on."""
+    """`dtype` is what products of floats are fast on."""
+    if not kernel.operand_types:
+        return _need_of(kernel, index, dtype)
+    own = kernel.operand_types[index]
+    need = _need_of(kernel, index, own) if index < 2 else Need()
+    return Need(need.fast_axes if need.is_strict else (), own, is_strict=True)
+
+
+def _need_of(kernel: FusedGroup, index: int, dtype: str) -> Need:
     read = kernel.operands[index]
     last = len(kernel.shape) - 1
     match kernel.operation:

@@ -65,7 +65,7 @@ class StepBuilder:
     def finish(self, precision: Precision) -> KernelStep:
         places = (*self.inputs, *self.outputs)
         listed = self._regrouped(places)
-        if isinstance(self.operation, Matmul) and not is_fixed(listed[1]):
+        if self.operation == Matmul() and not is_fixed(listed[1]):
             listed[1] = replace(listed[1], constant=False)  # it cannot be packed ahead
         operands = tuple(listed)
         pointers = tuple(Pointer(place.buffer) for place in places)
@@ -75,9 +75,13 @@ class StepBuilder:
         )
         return KernelStep(workload, pointers[:count], pointers[count:], self.origins).rebased()
 
+    def _is_right_side(self, index: int) -> bool:
+        """Of a matmul, where it may be codes with their scales and zero points."""
+        return isinstance(self.operation, Matmul) and 0 < index < self.operation.arity
+
     def _with_rows(self, layout: Layout) -> Layout:
         """A matmul's right side is kept with an axis for the rows, along which it repeats."""
-        if not isinstance(self.operation, Matmul) or len(self.inputs) != 1:
+        if not self._is_right_side(len(self.inputs)):
             return layout
         rows = axis_of([(self.shape[-2], 0)])
         return replace(layout, axes=(*layout.axes[:-2], rows, *layout.axes[-2:]))
@@ -106,7 +110,7 @@ class StepBuilder:
         for index, operand in enumerate(operands):
             own = [(size, strides[index]) for size, strides in axes or [unit]]
             rest = list(zip(operand.shape, operand.strides, strict=True))[len(sizes) :]
-            if isinstance(self.operation, Matmul) and index == 1:
+            if self._is_right_side(index):
                 own.pop()
             if isinstance(self.operation, Reduce) and index == 0:
                 rest = list(axis_of(sorted(rest, key=lambda axis: -largest(axis[1]))))

@@ -9,6 +9,8 @@ from gputune_flow.graph.ops import (
     movement,
     normalization,
     pooling,
+    quantization,
+    quantized_products,
     reduction,
     sizes,
 )

@@ -10,10 +10,14 @@ import onnx_ir as ir
 from gputune_flow.graph import tensors
 from gputune_flow.graph.layout import Shape
 from gputune_flow.graph.literals import is_structural
-from gputune_flow.graph.nodes import Node, apply, broadcast, constant, cut, literal
+from gputune_flow.graph.nodes import CodedConstant, Node, apply, broadcast, constant, cut, literal
+from gputune_flow.source.coded_arrays import coded_form
 from gputune_flow.source.shapes.rules import AGREED_SHAPES
 from gputune_flow.source.value_types import contents_of, shape_of
+from gputune_flow.workloads.hardware import TypePairs
 from gputune_flow.workloads.sizes import Size, as_fixed
+
+_FLOAT_PRODUCTS = ("Conv", "Gemm", "MatMul")
 
 
 class UnsupportedError(Exception):
@@ -25,6 +29,7 @@ class OnnxCall:
     node: ir.Node
     opset: int
     node_for: Callable[[ir.Value], Node]
+    products: TypePairs  # the quantised ones that the target takes
 
     def attribute(self, name: str, default: Any = None) -> Any:
         found = self.node.attributes.get(name)
@@ -51,6 +56,8 @@ class OnnxCall:
             raise UnsupportedError(reason)
         if value.const_value is None:
             return self.node_for(value)
+        if self.products and self.node.op_type in _FLOAT_PRODUCTS and (coded := coded_form(value)):
+            return CodedConstant(coded.codes.shape, "float", (), coded)
         # A new node for each use: exporters share equal weights, which must not change a task.
         array = value.const_value.numpy()
         if array.dtype == np.bool_ and array.all():  # the part of a mask that hides nothing

@@ -9,7 +9,15 @@ from gputune_flow.workloads.sizes import as_fixed
 
 @translates("Conv", "ConvTranspose")
 def convolution(call: OnnxCall) -> Node:
-    image, weights, shape = call.float_input(0), call.float_input(1), call.output_shape()
+    result = convolved(call, call.float_input(0), call.float_input(1))
+    if call.has(2):
+        result += along(call.input(2), 1, len(result.shape))
+    return reshape(result, call.output_shape())
+
+
+def convolved(call: OnnxCall, image: Node, weights: Node) -> Node:
+    """As the kernel computes it, where one spatial axis is two."""
+    shape = call.output_shape()
     transposed = call.node.op_type == "ConvTranspose"
     window = window_of(call, image.shape, as_fixed(weights.shape)[2:], transposed)
     groups = call.attribute("group", 1)
@@ -22,7 +30,4 @@ def convolution(call: OnnxCall) -> Node:
     image = reshape(image, planar(image.shape))
     for axis, skipped in enumerate(window.skipped, 2):
         image = cut(image, axis, skipped, image.shape[axis] - skipped)
-    result = compute(operation, planar(shape), image, weights)
-    if call.has(2):
-        result += along(call.input(2), 1, 4)
-    return reshape(result, shape)
+    return compute(operation, planar(shape), image, weights)

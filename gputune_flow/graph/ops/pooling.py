@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from gputune_flow.graph import tensors
+from gputune_flow.graph.codes import BYTE_TYPES, Codes, dequantize, quantize
 from gputune_flow.graph.indices import clamped, counting, precomputed
 from gputune_flow.graph.layout import Shape
 from gputune_flow.graph.nodes import Constant, Node, along, apply, compute, literal, reshape
@@ -13,7 +15,17 @@ from gputune_flow.workloads.sizes import Size, largest
 
 @translates("MaxPool", "AveragePool")
 def pool(call: OnnxCall) -> Node:
-    image, shape = call.float_input(), call.output_shape()
+    dtype = str(tensors.dtype_name(call.value(0)))
+    if dtype not in BYTE_TYPES or not call.products:
+        return _pooled(call, call.float_input())
+    # A pass takes both conversions away again.
+    scale, zero = literal(1), literal(0, "int")
+    floats = dequantize(Codes(call.input(), dtype, zero), scale)
+    return quantize(_pooled(call, floats), scale, zero, dtype, call.products)
+
+
+def _pooled(call: OnnxCall, image: Node) -> Node:
+    shape = call.output_shape()
     window = window_of(call, image.shape, call.attribute("kernel_shape"))
     if max(window.dilations) > 1 and call.attribute("auto_pad", "").startswith("SAME"):
         raise UnsupportedError("automatic padding of a dilated pool is not well defined")

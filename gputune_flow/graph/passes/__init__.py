@@ -1,31 +1,38 @@
 """Rewrites of the dataflow graph, one to a file."""
 
+from collections.abc import Callable
+from functools import partial
+
 from gputune_flow.graph.dataflow import Dataflow
 from gputune_flow.graph.passes.affine_indices import simplify_indices
 from gputune_flow.graph.passes.attention import fuse_attention
 from gputune_flow.graph.passes.batch_norm import fold_batch_norm
+from gputune_flow.graph.passes.coded_products import multiply_codes
 from gputune_flow.graph.passes.exact_quotients import make_quotients_exact
 from gputune_flow.graph.passes.growing_concats import nest_growing_concats
+from gputune_flow.graph.passes.lasting_codes import keep_codes
 from gputune_flow.graph.passes.norms import recognise_norms
 from gputune_flow.graph.passes.outer_products import multiply_outer_products
 from gputune_flow.graph.passes.padding import fold_padding
 from gputune_flow.graph.passes.sibling_matmuls import merge_sibling_matmuls
-
-# Attention comes before the merging: it takes the scales off the projections of Q and K.
-_PASSES = (
-    simplify_indices,
-    nest_growing_concats,
-    fold_padding,
-    fold_batch_norm,
-    recognise_norms,
-    fuse_attention,
-    multiply_outer_products,
-    merge_sibling_matmuls,
-    make_quotients_exact,
-)
+from gputune_flow.workloads.hardware import TypePairs
 
 
-def simplify(flow: Dataflow) -> Dataflow:
-    for run_pass in _PASSES:
+def simplify(flow: Dataflow, products: TypePairs) -> Dataflow:
+    # Attention comes before the merging: it takes the scales off the projections of Q and K.
+    passes: tuple[Callable[[Dataflow], Dataflow], ...] = (
+        simplify_indices,
+        nest_growing_concats,
+        fold_padding,
+        keep_codes,
+        partial(multiply_codes, products=products),
+        fold_batch_norm,
+        recognise_norms,
+        fuse_attention,
+        multiply_outer_products,
+        merge_sibling_matmuls,
+        make_quotients_exact,
+    )
+    for run_pass in passes:
         flow = run_pass(flow)
     return flow

@@ -1,6 +1,7 @@
 // What every kernel starts with. Its result is seen as rows and columns, and generated.h defines,
 // beside the constants:
 //   N<i>                                    a size that varies; it needs `pointers` in scope
+//   Word                                    a result in 32 bits: a float or an int
 //   INPUT<i>                                where the operation's input i starts
 //   read_input<i>(pointers, offset)         an element of that input, as expressions see it
 //   store(pointers, row, column, result)    the epilogue, which writes one element of each output
@@ -16,7 +17,7 @@ INLINE void finish(Pointers pointers, int64 row, int64 column, RESULT_TYPE resul
 }
 
 INLINE void finish_run(Pointers pointers, int64 row, int64 first, int64 count,
-                       const float *results) {
+                       const Word *results) {
     VECTORISED for (int64 at = 0; at < count; at++) finish(pointers, row, first + at, results[at]);
 }
 

@@ -3,7 +3,8 @@
 
 typedef long long int64;
 typedef unsigned short half_bits;
-typedef void *const *Pointers;  // the inputs, the outputs, then scratch
+// The inputs, the outputs, then scratch. Without `restrict`, any store of a byte could change them.
+typedef void *const *restrict Pointers;
 
 #define INLINE static inline __attribute__((always_inline))
 #define INFINITE __builtin_inff()
@@ -75,6 +76,14 @@ INLINE float op_max(float a, float b) {
 INLINE float op_min(float a, float b) {
     const float smaller = b < a ? b : a;
     return b != b ? b : smaller;
+}
+
+INLINE float op_dequantize(int code, float scale, float zero) { return (code - zero) * scale; }
+
+INLINE int op_quantize(float x, float scale, float zero, float lowest, float highest) {
+    const float steps = op_round(x / scale), fewest = lowest - zero, most = highest - zero;
+    const float raised = steps > fewest ? steps : fewest;
+    return (raised < most ? raised : most) + zero;
 }
 
 INLINE float op_pow(float base, float exponent) {

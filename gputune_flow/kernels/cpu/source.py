@@ -7,7 +7,7 @@ from pathlib import Path
 from gputune_flow.devices.cpu.levels import level_of
 from gputune_flow.kernels import c_source
 from gputune_flow.kernels.template import Kernel
-from gputune_flow.workloads import DeviceInfo, Expression, Launch, Operand, Workload
+from gputune_flow.workloads import Conv, DeviceInfo, Expression, Launch, Operand, Workload
 from gputune_flow.workloads.expression import value_type_of
 from gputune_flow.workloads.sizes import Size, largest
 
@@ -66,6 +66,12 @@ def image_defines(image: Operand, pads: Sequence[Size]) -> str:
         PAD_TOP=pads[0],
         PAD_LEFT=pads[1],
     )
+
+
+def fill_define(workload: Workload) -> str:
+    """What the positions outside an image count as."""
+    is_filled = isinstance(workload.operation, Conv) and workload.operation.filled
+    return c_source.defines(FILL="read_input2(pointers, 0)" if is_filled else 0)
 
 
 def window_defines(workload: Workload, window: Sequence[Size], dilations: Sequence[int]) -> str:
@@ -132,6 +138,7 @@ def _generated(workload: Workload, device: DeviceInfo, axes: Axes, own: str) -> 
         SCRATCH=f"((float *)pointers[{len(inputs) + len(outputs) + bool(symbols)}])",
         **{symbol.name: f"((int64)({sizes})[{at}])" for at, symbol in enumerate(symbols)},
     )
+    shared += f"typedef {'float' if workload.result_type == 'float' else 'int'} Word;\n"
     for index, operand in enumerate(inputs[: workload.operation.arity]):
         value = c_source.loaded(_element(index, operand, "offset"), operand.dtype)
         shared += f"#define INPUT{index} (&{_element(index, operand, '0')})\n"

@@ -1,6 +1,7 @@
 // A register of LANES floats, and folds over an array.
 
 typedef float Vector __attribute__((vector_size(4 * LANES), aligned(4)));
+typedef Word Words __attribute__((vector_size(4 * LANES), aligned(4)));
 typedef int Mask __attribute__((vector_size(4 * LANES)));
 
 #define VECTOR_AT(address) (*(Vector *)(address))

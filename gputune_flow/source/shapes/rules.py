@@ -118,14 +118,19 @@ def expand(given: RuleInputs) -> Shape:
     return result
 
 
-@rule("MatMul")
+def _right_side(given: RuleInputs) -> int:
+    """Which input of a product it is: codes may be followed by their scale and zero point."""
+    return 3 if given.node.op_type.startswith("QLinear") else 1
+
+
+@rule("MatMul", "MatMulInteger", "QLinearMatMul")
 def matmul(given: RuleInputs) -> Shape:
-    left, right = given.shape(0), given.shape(1)
+    left, right = given.shape(0), given.shape(_right_side(given))
     batch = given.broadcast(left[:-2], right[:-2])
     depth = given.assume.agreed(left[-1], right[-2:][0])
     rows, columns = left[-2:-1], right[-1:] if right[1:] else ()
     given.agree(0, (*_fitted(left[:-2], batch), *rows, depth))
-    given.agree(1, (*_fitted(right[:-2], batch), depth, *columns))
+    given.agree(_right_side(given), (*_fitted(right[:-2], batch), depth, *columns))
     return (*batch, *rows, *columns)
 
 
@@ -281,11 +286,12 @@ def _windows(given: RuleInputs, taps: Sequence[Size]) -> list[tuple[Size, Size, 
     return list(zip(given.shape()[2:], reach, strides, pads[:rank], pads[rank:], strict=True))
 
 
-@rule("Conv", "com.microsoft.FusedConv", "MaxPool", "AveragePool")
+@rule("Conv", "ConvInteger", "QLinearConv", "com.microsoft.FusedConv", "MaxPool", "AveragePool")
 def window(given: RuleInputs) -> list[Shape]:
-    is_conv = given.node.op_type.endswith("Conv")
-    taps = given.shape(1)[2:] if is_conv else given.attribute("kernel_shape")
-    result = [given.shape()[0], given.shape(1)[0] if is_conv else given.shape()[1]]
+    is_conv = "Conv" in given.node.op_type
+    weights = given.shape(_right_side(given)) if is_conv else ()
+    taps = weights[2:] if is_conv else given.attribute("kernel_shape")
+    result = [given.shape()[0], weights[0] if is_conv else given.shape()[1]]
     for size, reach, stride, before, after in _windows(given, taps):
         room = size + before + after - reach
         if given.attribute("auto_pad", "").startswith("SAME") and (is_conv or reach in taps):

@@ -35,20 +35,28 @@ INLINE int64 result_row(Pointers pointers, int64 group, int64 row) {
 #include "product.h"
 
 #if defined(STAGED_HEIGHT)
-// Copies a line of the left operand to scratch as channels-last floats, with zeros for the padding
+// Copies a line of the left operand to scratch as channels-last words, with FILL for the padding
 // and between the pixels of a transposed convolution. The product then needs no bounds checks.
+// Each run of RUN_CHANNELS starts a new word; the rest of its last word meets weights of zero.
+#define RUN_PITCH (CEIL_DIV(RUN_CHANNELS, WORD_TERMS) * WORD_TERMS)
+#define PIXEL_PITCH (CHANNELS / RUN_CHANNELS * RUN_PITCH)
+
 void stage(Pointers pointers, int64 line) {
     const int64 y = line % STAGED_HEIGHT - PAD_TOP;
     const int has_pixels = y >= 0 && y % SPREAD_Y == 0 && y / SPREAD_Y < HEIGHT;
     const int64 start = IMAGE_OFFSET(line / STAGED_HEIGHT) + y / SPREAD_Y * Y_STRIDE;
-    float *staged = SCRATCH + line * STAGED_WIDTH * CHANNELS;
-    for (int64 x = -(PAD_LEFT); x < STAGED_WIDTH - PAD_LEFT; x++, staged += CHANNELS) {
+    const LeftTerm fill = FILL;
+    LeftTerm *staged = (LeftTerm *)SCRATCH + line * STAGED_WIDTH * PIXEL_PITCH;
+    for (int64 x = -(PAD_LEFT); x < STAGED_WIDTH - PAD_LEFT; x++, staged += PIXEL_PITCH) {
         if (has_pixels && x >= 0 && x % SPREAD_X == 0 && x / SPREAD_X < WIDTH) {
             const int64 pixel = start + x / SPREAD_X * X_STRIDE;
-            VECTORISED for (int64 channel = 0; channel < CHANNELS; channel++)
-                staged[channel] = read_input0(pointers, pixel + channel * CHANNEL_STRIDE);
+            for (int64 run = 0; run < CHANNELS / RUN_CHANNELS; run++) {
+                const int64 first = pixel + run * RUN_CHANNELS * CHANNEL_STRIDE;
+                VECTORISED for (int64 at = 0; at < RUN_CHANNELS; at++)
+                    staged[run * RUN_PITCH + at] = read_input0(pointers, first + at * CHANNEL_STRIDE);
+            }
         } else {
-            __builtin_memset(staged, 0, CHANNELS * sizeof(float));
+            VECTORISED for (int64 at = 0; at < PIXEL_PITCH; at++) staged[at] = fill;
         }
     }
 }
@@ -60,12 +68,15 @@ void pack(Pointers pointers, int64 panel) {
     const int64 first = panel % PANELS * PANEL_WIDTH;
     const int64 count = least(PANEL_WIDTH, COLUMNS - first);
     const int64 start = RIGHT_MATRIX_OFFSET(panel / PANELS) + first * RIGHT_COLUMN_STRIDE;
-    float *packed = (float *)RIGHT + panel * DEPTH * PANEL_WIDTH;
-    if (count < PANEL_WIDTH) __builtin_memset(packed, 0, sizeof(float) * DEPTH * PANEL_WIDTH);
-    for (int64 term = 0; term < DEPTH; term++, packed += PANEL_WIDTH) {
-        const int64 offset = start + RIGHT_TERM_OFFSET(term);
+    Word *words = (Word *)RIGHT + panel * DEPTH * PANEL_WIDTH;
+    if (count < PANEL_WIDTH || RIGHT_RUN % WORD_TERMS)
+        __builtin_memset(words, 0, sizeof(Word) * DEPTH * PANEL_WIDTH);
+    for (int64 term = 0; term < RIGHT_TERMS; term++) {
+        const int64 offset = start + RIGHT_TERM_OFFSET(term), in_run = term % RIGHT_RUN;
+        const int64 word = term / RIGHT_RUN * CEIL_DIV(RIGHT_RUN, WORD_TERMS) + in_run / WORD_TERMS;
+        RightTerm *packed = (RightTerm *)(words + word * PANEL_WIDTH) + in_run % WORD_TERMS;
         VECTORISED for (int64 at = 0; at < count; at++)
-            packed[at] = read_input1(pointers, offset + at * RIGHT_COLUMN_STRIDE);
+            packed[at * WORD_TERMS] = read_input1(pointers, offset + at * RIGHT_COLUMN_STRIDE);
     }
 }
 #endif
@@ -77,7 +88,7 @@ INLINE void expect_delivery(Pointers pointers, int64 group, int64 row, int64 col
 }
 
 INLINE void deliver(Pointers pointers, int64 group, int64 row, int64 first, int64 count,
-                    const float *sums) {
+                    const Word *sums) {
     const int64 place = result_row(pointers, group, row);
     if (PHASES == 1 || place >= 0)
         finish_run(pointers, place, FIRST_COLUMN(group) + first, count, sums);

@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 
 from gputune_flow.kernels.c_source import defines
 from gputune_flow.kernels.cpu.products.product import Product
+from gputune_flow.kernels.cpu.products.words import in_words
 from gputune_flow.kernels.cpu.source import (
     axes_macro,
     image_defines,
     offset_macro,
     window_defines,
 )
-from gputune_flow.workloads import Conv, Operand, Workload
+from gputune_flow.workloads import Conv, Matmul, Operand, Workload
 from gputune_flow.workloads.operations import Pair
 from gputune_flow.workloads.sizes import Size, ceil_div, largest
 
@@ -20,9 +21,9 @@ from gputune_flow.workloads.sizes import Size, ceil_div, largest
 @dataclass(frozen=True)
 class LeftSide:
     text: str  # defines LEFT, GROUP_OFFSET, ROW_OFFSET, and what `stage` needs if it runs
-    terms: Operand  # one row
+    terms: Operand  # one row's words
     staged_lines: Size = 0
-    staged_floats: Size = 0
+    staged_words: Size = 0
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,16 @@ class RightSide:
     column_stride: Size
 
 
-def product_of(workload: Workload) -> Product:
-    if workload.kind == "conv":
-        groups, columns = workload.inputs[1].shape[:2]
-        rows = math.prod(_pixels_of_phase(workload))
-        return Product(groups * math.prod(phases(workload)), rows, columns, workload.depth)
-    shape, rank = workload.shape, _group_rank(workload)
-    return Product(math.prod(shape[:rank]), math.prod(shape[rank:-1]), shape[-1], workload.depth)
+def product_of(workload: Workload, word_terms: int) -> Product:
+    if isinstance(workload.operation, Matmul):
+        shape, rank = workload.shape, _group_rank(workload)
+        groups, rows = math.prod(shape[:rank]), math.prod(shape[rank:-1])
+        words = ceil_div(workload.depth, word_terms)
+        return Product(groups, rows, shape[-1], words, workload.operation.block)
+    groups, columns, channels, *window = workload.inputs[1].shape
+    rows = math.prod(_pixels_of_phase(workload))
+    words = ceil_div(channels, word_terms) * math.prod(window)
+    return Product(groups * math.prod(phases(workload)), rows, columns, words)
 
 
 def phases(workload: Workload) -> Pair:
@@ -48,10 +52,10 @@ def phases(workload: Workload) -> Pair:
     return operation.strides if isinstance(operation, Conv) and operation.transposed else (1, 1)
 
 
-def left_side(workload: Workload) -> LeftSide:
+def left_side(workload: Workload, word_terms: int) -> LeftSide:
     if isinstance(workload.operation, Conv):
-        return _windows(workload, workload.operation)
-    return _matrix_rows(workload)
+        return _windows(workload, workload.operation, word_terms)
+    return _matrix_rows(workload, word_terms)
 
 
 def right_side(workload: Workload) -> RightSide:
@@ -79,25 +83,27 @@ def _group_rank(workload: Workload) -> int:
     )
 
 
-def _matrix_rows(workload: Workload) -> LeftSide:
+def _matrix_rows(workload: Workload, word_terms: int) -> LeftSide:
     left, group_rank = workload.inputs[0], _group_rank(workload)
     *batch, rows, depth = left.shape
     lines: Size = 0
-    floats: Size = 0
-    if left.dtype == "float32":
-        text = defines(LEFT=f"((float *)pointers[0] + {left.offset})")
+    words: Size = 0
+    if as_it_is := in_words(left, -1, word_terms):
+        left = as_it_is
+        text = defines(LEFT=f"((Word *)pointers[0] + {left.offset})")
     else:
         image = Operand((1, depth, rows, 1), (0, left.strides[-1], left.strides[-2], 0), left.dtype)
-        text = _staging(image, (rows, 1), (0, 0), (1, 1)) + defines(LEFT="SCRATCH")
+        text = _staging(image, (rows, 1), (0, 0), (1, 1))
+        text += defines(LEFT="(Word *)SCRATCH", RUN_CHANNELS=depth)
         text += axes_macro("IMAGE_OFFSET", left, range(len(batch)))
-        lines, floats = math.prod(batch) * rows, math.prod(left.shape)
-        left = Operand.dense(left.shape, "float32")
+        left = Operand.dense((*batch, rows, ceil_div(depth, word_terms)), "float32")
+        lines, words = math.prod(batch) * rows, math.prod(left.shape)
     text += axes_macro("GROUP_OFFSET", left, range(group_rank))
     text += axes_macro("ROW_OFFSET", left, range(group_rank, len(batch) + 1))
-    return LeftSide(text, left.permuted((-1,)), lines, floats)
+    return LeftSide(text, left.permuted((-1,)), lines, words)
 
 
-def _windows(workload: Workload, conv: Conv) -> LeftSide:
+def _windows(workload: Workload, conv: Conv, word_terms: int) -> LeftSide:
     image = workload.inputs[0]
     groups, _, channels, *window = workload.inputs[1].shape
     images, *pixels = _pixels_of_phase(workload)
@@ -112,27 +118,31 @@ def _windows(workload: Workload, conv: Conv) -> LeftSide:
     is_inside = pads == (0, 0) and overhang <= 0
     is_channels_last = channels == 1 or image.strides[1] == 1
     lines: Size = 0
-    floats: Size = 0
-    if is_inside and is_channels_last and spread == (1, 1) and image.dtype == "float32":
-        text, start = "", "(float *)pointers[0]"
+    words: Size = 0
+    group_words, fills_words = ceil_div(channels, word_terms), channels % word_terms == 0
+    as_it_is = in_words(image, 1, word_terms) if fills_words else None
+    if is_inside and is_channels_last and spread == (1, 1) and as_it_is:
+        text, start, image = "", "(Word *)pointers[0]", as_it_is
     else:
-        text, start = _staging(image, (height, width), pads, spread), "SCRATCH"
+        text, start = _staging(image, (height, width), pads, spread), "(Word *)SCRATCH"
         text += axes_macro("IMAGE_OFFSET", image, (0,))
-        image = Operand.dense((*image.shape[:2], height, width), "float32", (0, 2, 3, 1))
-        lines, floats = images * height, math.prod(image.shape)
+        text += defines(RUN_CHANNELS=image.shape[1] if fills_words else channels)
+        staged = (images, groups * group_words, height, width)
+        image = Operand.dense(staged, "float32", (0, 2, 3, 1))
+        lines, words = images * height, math.prod(staged)
     image_stride, channel_stride, down, across = image.strides
     direction = -1 if conv.transposed else 1
     first_tap = reach[0] * down + reach[1] * across if conv.transposed else 0
     text += defines(LEFT=f"({start} + {image.offset + first_tap})")
     text += offset_macro(
-        "GROUP_OFFSET", (groups, *spread), (channels * channel_stride, down, across)
+        "GROUP_OFFSET", (groups, *spread), (group_words * channel_stride, down, across)
     )
     text += window_defines(workload, window, conv.dilations)
     row_strides = (image_stride, steps[0] * down, steps[1] * across)
     text += offset_macro("ROW_OFFSET", (images, *pixels), row_strides)
     taps = (direction * conv.dilations[0] * down, direction * conv.dilations[1] * across)
-    terms = Operand((*window, channels), (*taps, channel_stride), "float32")
-    return LeftSide(text, terms, lines, floats)
+    terms = Operand((*window, group_words), (*taps, channel_stride), "float32")
+    return LeftSide(text, terms, lines, words)
 
 
 def _staging(image: Operand, staged: Sequence[Size], pads: Sequence[Size], spread: Pair) -> str:

@@ -11,6 +11,7 @@ from gputune_flow.kernels.c_source import coalesce, defines
 from gputune_flow.kernels.cpu.source import offset_macro
 from gputune_flow.kernels.template import Knobs, Table, cheapest, product, select
 from gputune_flow.workloads import DeviceInfo, Operand
+from gputune_flow.workloads.operations import BLOCK_UNIT
 from gputune_flow.workloads.sizes import Size, ceil_div, largest
 
 _SHORTEST_SEGMENT = 16
@@ -19,12 +20,16 @@ _MANY_ROWS = 27720  # every height of a tile divides it
 
 @dataclass(frozen=True)
 class Product:
-    """`groups` products of `rows` x `depth` by `depth` x `columns`. Estimates need fixed sizes."""
+    """`groups` products of `rows` x `depth` by `depth` x `columns`. Estimates need fixed sizes.
+
+    The depth counts words. With a `block`, the right side is codes, which are widened to floats.
+    """
 
     groups: Any
     rows: Any
     columns: Any
     depth: Any
+    block: int = 0
 
     def tiles(self, device: DeviceInfo, one_panel_width: bool = False) -> Table:
         """The register tiles that should come near the best."""
@@ -56,7 +61,7 @@ class Product:
         table = product(
             tile=range(len(tiles["tile_rows"])),
             block_tiles=(4, 12, 36),
-            pass_depth=(256, 1024) if self.depth > 256 else (256,),
+            pass_depth=(256, 1024) if self.depth > 256 and not self.block else (256,),
             panels_outer=(0, 1),
         )
         table |= select(tiles, table.pop("tile"))
@@ -107,6 +112,9 @@ class Product:
         """`terms` is the view of one row of the left side."""
         *runs, (run_length, term_stride) = coalesce(terms.shape, terms.strides) or [(1, 0)]
         length = _segment_length(run_length, knobs["pass_depth"])
+        if self.block:
+            units = range(BLOCK_UNIT, knobs["pass_depth"] + 1, BLOCK_UNIT)
+            length = max(each for each in units if self.block % each == 0)
         runs.append((run_length // length, length * term_stride))
         segments = largest(self.depth // length)
         passes = math.ceil(segments / max(1, knobs["pass_depth"] // largest(length)))
@@ -135,9 +143,10 @@ def panel_width(device: DeviceInfo, knobs: Knobs) -> int:
 
 
 def to_panels(matrices: np.ndarray, width: int) -> np.ndarray:
-    """[groups, depth, columns] as float32 [groups, panels, depth, width]."""
+    """[groups, depth, columns] as [groups, panels, depth, width], in float32 or int32."""
     groups, depth, columns = matrices.shape
-    panels = np.zeros((groups, math.ceil(columns / width), depth, width), np.float32)
+    dtype = np.float32 if matrices.dtype.kind == "f" else np.int32
+    panels = np.zeros((groups, math.ceil(columns / width), depth, width), dtype)
     for panel, first in enumerate(range(0, columns, width)):
         part = matrices[:, :, first : first + width]
         panels[:, panel, :, : part.shape[-1]] = part

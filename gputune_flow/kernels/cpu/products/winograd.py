@@ -19,7 +19,7 @@ from gputune_flow.workloads.sizes import Size, ceil_div, largest
 
 NAME = "winograd"
 SOURCES = source.sources(
-    "winograd.c", "winograd.py", "product.h", "product.py", "read_lanes.h", "tile.h"
+    "winograd.c", "winograd.py", "product.h", "product.py", "read_lanes.h", "tile.h", "words.h"
 )
 
 # By the side of a square of results: where the polynomials are evaluated, beside infinity.
@@ -46,6 +46,8 @@ class _PointPanels:
 def accepts(workload: Workload, device: DeviceInfo) -> bool:
     conv = workload.operation
     if not isinstance(conv, Conv) or conv != Conv(pads=conv.pads):
+        return False
+    if workload.result_type != "float":
         return False
     weights, lanes = workload.inputs[1], level_of(device.architecture).lanes
     groups, filters, channels, *window = weights.shape

@@ -32,14 +32,21 @@ INLINE void compute_block(Pointers pointers, int64 row, int64 first, int64 count
     const int64 top = row / RESULT_WIDTH % RESULT_HEIGHT * STRIDE_Y - PAD_TOP;
     const int64 left = row % RESULT_WIDTH * STRIDE_X - PAD_LEFT;
     const int64 start = row / RESULT_WIDTH / RESULT_HEIGHT * IMAGE_STRIDE + first * CHANNEL_STRIDE;
-    Vector folds[BLOCK_VECTORS], results[BLOCK_VECTORS];
+    const Vector fill = (Vector){0} + (float)FILL;
+    Vector folds[BLOCK_VECTORS];
     FOR_EACH_VECTOR(vector, count) folds[vector] = (Vector){0} - (MODE == MAX ? INFINITE : 0);
     for (int64 tap_y = 0; tap_y < WINDOW_HEIGHT; tap_y++) {
         const int64 y = top + tap_y * DILATION_Y;
-        if (y < 0 || y >= HEIGHT) continue;
+        if (!IS_FILLED && (y < 0 || y >= HEIGHT)) continue;
         for (int64 tap_x = 0; tap_x < WINDOW_WIDTH; tap_x++) {
             const int64 x = left + tap_x * DILATION_X, tap = tap_y * WINDOW_WIDTH + tap_x;
-            if (x < 0 || x >= WIDTH) continue;
+            if (x < 0 || x >= WIDTH || y < 0 || y >= HEIGHT) {
+                if (IS_FILLED) FOR_EACH_VECTOR(vector, count) {
+                    const int64 at = vector * LANES, lanes = least(LANES, count - at);
+                    folds[vector] += fill * weights_at(pointers, tap, first + at, lanes);
+                }
+                continue;
+            }
             FOR_EACH_VECTOR(vector, count) {
                 const int64 at = vector * LANES, lanes = least(LANES, count - at);
                 const int64 offset = start + y * Y_STRIDE + x * X_STRIDE + at * CHANNEL_STRIDE;
@@ -50,8 +57,9 @@ INLINE void compute_block(Pointers pointers, int64 row, int64 first, int64 count
             }
         }
     }
-    FOR_EACH_VECTOR(vector, count) results[vector] = folds[vector];
-    finish_run(pointers, row, first, count, (float *)results);
+    Words results[BLOCK_VECTORS];
+    FOR_EACH_VECTOR(vector, count) results[vector] = __builtin_convertvector(folds[vector], Words);
+    finish_run(pointers, row, first, count, (Word *)results);
 }
 
 INLINE void compute_span(Pointers pointers, int64 row, int64 first, int64 count) {

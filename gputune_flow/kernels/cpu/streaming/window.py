@@ -17,11 +17,13 @@ SOURCES = source.sources("window.c", "window.py", "read_lanes.h", "spans.h", "sp
 
 _BLOCK_VECTORS = 6
 _FIRST_LEVEL_CACHE_BYTES = 32 << 10
+_MOST_EXACT_TAPS = 512  # it adds in float32, which holds that many products of bytes exactly
 
 
 def accepts(workload: Workload, device: DeviceInfo) -> bool:
     if isinstance(workload.operation, Conv) and not workload.operation.transposed:
-        return workload.inputs[1].shape[1:3] == (1, 1)
+        is_exact = workload.result_type == "float" or largest(workload.depth) <= _MOST_EXACT_TAPS
+        return workload.inputs[1].shape[1:3] == (1, 1) and is_exact
     return workload.kind == "pool"
 
 
@@ -49,7 +51,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     width = _block(device) if knobs["strips"] else image.shape[1]
     cut = spans.Spans.of(workload, source.PIXELS_BY_CHANNELS, width, knobs["grain"])
     own = cut.defines(rows_inner=bool(knobs["strips"]))
-    own += source.image_defines(image, operation.pads)
+    own += source.image_defines(image, operation.pads) + source.fill_define(workload)
     packings: dict[int, Packing] = {}
     if isinstance(operation, Pool):
         mode, window = operation.mode.upper(), operation.window
@@ -64,6 +66,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     own += source.window_defines(workload, window, operation.dilations)
     own += defines(
         MODE=mode,
+        IS_FILLED=isinstance(operation, Conv) and operation.filled,
         BLOCK_VECTORS=_BLOCK_VECTORS,
         STRIDE_Y=operation.strides[0],
         STRIDE_X=operation.strides[1],

@@ -1,0 +1,138 @@
+"""Operators that make codes of floats and floats of codes, or do both around a float operator."""
+
+from collections.abc import Callable, Sequence
+from functools import wraps
+
+import numpy as np
+
+from gputune_flow.graph import tensors
+from gputune_flow.graph.codes import Codes, dequantize, quantize
+from gputune_flow.graph.layout import Shape
+from gputune_flow.graph.nodes import (
+    CodedConstant,
+    Node,
+    along,
+    apply,
+    broadcast,
+    concatenate,
+    constant,
+    cut,
+    literal,
+    reshape,
+    resized,
+)
+from gputune_flow.graph.ops.call import OnnxCall, Translation, UnsupportedError, translates
+from gputune_flow.graph.ops.reduction import reduced
+from gputune_flow.source.coded_arrays import coded_output
+from gputune_flow.workloads.expression import QUANTIZING_OPERATORS
+
+
+def translates_quantized(*op_types: str) -> Callable[[Translation], Translation]:
+    def register(translation: Translation) -> Translation:
+        @wraps(translation)
+        def if_taken(call: OnnxCall) -> Node | Sequence[Node | None]:
+            if not call.products:
+                raise UnsupportedError("this target has no kernels for quantised operators")
+            return translation(call)
+
+        return translates(*op_types)(if_taken)
+
+    return register
+
+
+def parameter(call: OnnxCall, index: int) -> Node:
+    """A scale, or a zero point, which is 0 if left out. It is never written into a kernel."""
+    if not call.has(index):
+        return constant(np.zeros((), np.int32))
+    node = call.input(index)
+    if call.is_constant(index):  # widened, since arithmetic on constants is done in their type
+        node = constant(call.array(index).astype(np.float32 if node.type == "float" else np.int32))
+    return reshape(node, ()) if node.size == 1 else node
+
+
+def codes_at(call: OnnxCall, index: int, zero: Node) -> Codes:
+    return Codes(call.input(index), str(tensors.dtype_name(call.value(index))), zero)
+
+
+def quantized_output(call: OnnxCall, x: Node, scale: Node, zero: Node) -> Node:
+    dtype = str(tensors.dtype_name(call.node.outputs[0]))
+    if dtype not in QUANTIZING_OPERATORS.values():
+        raise UnsupportedError(f"kernels do not quantise to {dtype}")
+    return quantize(x, scale, zero, dtype, call.products)
+
+
+def dynamically_quantized(call: OnnxCall, x: Node) -> tuple[Node, Node, Node]:
+    """The codes, the scale and the zero point for which 0 and all of x fit in a uint8."""
+    axes = tuple(range(len(x.shape)))
+    low, high = (apply(m, reshape(reduced(x, axes, m), ()), 0) for m in ("min", "max"))
+    scale = apply("where", apply("equal", low, high), 1, apply("exact_div", high - low, 255))
+    zero = quantize(-low, scale, literal(0), "uint8", call.products)
+    return quantize(x, scale, zero, "uint8", call.products), scale, zero
+
+
+@translates_quantized("QuantizeLinear")
+def quantize_linear(call: OnnxCall) -> Node:
+    call.refuse_unknown(("axis", "block_size", "output_dtype", "saturate"), range(3))
+    call.float_input()
+    x = call.observed_input()
+    return quantized_output(call, x, *(_spread(call, index, x.shape) for index in (1, 2)))
+
+
+@translates_quantized("DequantizeLinear")
+def dequantize_linear(call: OnnxCall) -> Node:
+    if coded := coded_output(call.node):
+        return CodedConstant(coded.codes.shape, "float", (), coded)
+    shape = call.output_shape()
+    return dequantize(codes_at(call, 0, _spread(call, 2, shape)), _spread(call, 1, shape))
+
+
+@translates_quantized("DynamicQuantizeLinear")
+def dynamic_quantize_linear(call: OnnxCall) -> tuple[Node, ...]:
+    return dynamically_quantized(call, call.float_input())
+
+
+def _spread(call: OnnxCall, index: int, shape: Shape) -> Node:
+    """A parameter for the whole tensor, for each position along an axis, or for each block."""
+    given = parameter(call, index)
+    if not given.shape:
+        return given
+    axis, block = call.attribute("axis", 1) % len(shape), call.attribute("block_size", 0)
+    if not block:
+        return along(given, axis, len(shape))
+    before, count, after = given.shape[:axis], given.shape[axis], given.shape[axis + 1 :]
+    blocks = reshape(given, (*before, count, 1, *after))
+    repeated = broadcast(blocks, (*before, count, block, *after))
+    return cut(reshape(repeated, resized(given.shape, axis, count * block)), axis, 0, shape[axis])
+
+
+def _floats_at(call: OnnxCall, index: int) -> Node:
+    """Of codes that are followed by their scale and their zero point."""
+    return dequantize(codes_at(call, index, parameter(call, index + 2)), parameter(call, index + 1))
+
+
+def _requantized(call: OnnxCall, x: Node, index: int) -> Node:
+    return quantized_output(call, x, parameter(call, index), parameter(call, index + 1))
+
+
+@translates_quantized("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
+def quantized_arithmetic(call: OnnxCall) -> Node:
+    op = call.node.op_type.removeprefix("QLinear").lower()
+    return _requantized(call, apply(op, _floats_at(call, 0), _floats_at(call, 3)), 6)
+
+
+@translates_quantized("com.microsoft.QLinearSigmoid")
+def quantized_sigmoid(call: OnnxCall) -> Node:
+    return _requantized(call, apply("sigmoid", _floats_at(call, 0)), 3)
+
+
+@translates_quantized("com.microsoft.QLinearGlobalAveragePool")
+def quantized_global_pool(call: OnnxCall) -> Node:
+    x = _floats_at(call, 0)
+    first = 1 if call.attribute("channels_last") else 2
+    return _requantized(call, reduced(x, tuple(range(first, first + len(x.shape) - 2)), "mean"), 3)
+
+
+@translates_quantized("com.microsoft.QLinearConcat")
+def quantized_concat(call: OnnxCall) -> Node:
+    parts = [_floats_at(call, index) for index in range(2, len(call.node.inputs), 3)]
+    return _requantized(call, concatenate(parts, call.attribute("axis") % len(parts[0].shape)), 0)

@@ -1,0 +1,56 @@
+"""Random codes, scales and zero points that can show an error: few results saturate."""
+
+import math
+
+import numpy as np
+
+from gputune_flow.workloads import INT_RESULT, Conv, Expression, Matmul, Pool, Workload
+from gputune_flow.workloads.expression import QUANTIZING_OPERATORS
+from gputune_flow.workloads.sizes import largest
+
+_STEP = 1 / 8
+_TYPICAL_STEPS = 24  # between a result and the zero point
+_TYPICAL_PRODUCT = 1e4  # of two bytes
+
+
+def draw_if_quantized(
+    workload: Workload, index: int, generator: np.random.Generator, count: int
+) -> np.ndarray | None:
+    """None where the input has no part in a quantisation."""
+    operation, element = workload.operation, workload.inputs[index].element
+    is_own = index < operation.arity and isinstance(operation, Conv | Matmul | Pool)
+    role = None if is_own else _role(workload, index)
+    if element.held_as.kind in "iu" and element.bits <= 16 and (is_own or role == "code"):
+        return generator.integers(element.lowest, element.highest, count, element.held_as, True)
+    depth = largest(workload.depth)
+    if is_own and isinstance(operation, Matmul) and index >= 2:
+        highest = workload.inputs[1].element.highest
+        role, size = ("zero", highest) if index == 3 else ("scale", 3 / highest / math.sqrt(depth))
+    elif role == "factor":
+        role, size = "scale", _TYPICAL_STEPS * _STEP / (_TYPICAL_PRODUCT * math.sqrt(depth))
+    else:
+        size = _STEP if role == "scale" else 100
+    if element.held_as.kind != "f" or role not in ("scale", "zero"):
+        return None
+    shares = generator.random(count, np.float32)
+    return (shares + 0.5) * size if role == "scale" else np.rint(shares * size)
+
+
+def _role(workload: Workload, index: int) -> str | None:
+    """In the epilogue. The "factor" turns a product of integers into a float."""
+    is_product = isinstance(workload.operation, Conv | Matmul)
+    for node in (node for root in workload.epilogue for node in root.walk()):
+        roles: tuple[str | None, ...] = ()
+        if node.op == "dequantize" or node.op in QUANTIZING_OPERATORS:
+            roles = ("code" if node.op == "dequantize" else None, "scale", "zero")
+        elif node.op == "mul" and is_product and _is_converted_result(node.args[0]):
+            roles = (None, "factor")
+        for role, argument in zip(roles, node.args, strict=False):
+            first = next((each for each in argument.walk() if each.op == "input"), None)
+            if role and first and first.index == index and INT_RESULT not in argument.walk():
+                return role
+    return None
+
+
+def _is_converted_result(node: Expression) -> bool:
+    return node.op == "to_float" and INT_RESULT in node.walk()

@@ -1,0 +1,38 @@
+"""The types that a tensor's elements are stored as. Operands and keys hold only their names."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+# Those that any kernel reads and writes.
+DTYPES = ("float32", "float16", "int64", "int32", "int16", "int8", "uint16", "uint8", "bool")
+_NARROW_BITS = {"uint4": 4}
+
+
+@dataclass(frozen=True)
+class ElementType:
+    """One of under 8 bits is for a product's weights: each takes a byte until they are packed."""
+
+    name: str
+    bits: int
+    held_as: np.dtype
+
+    @property
+    def lowest(self) -> int:
+        """Of an integer type, as are the next two."""
+        return -(1 << self.bits - 1) if self.held_as.kind == "i" else 0
+
+    @property
+    def highest(self) -> int:
+        return self.lowest + (1 << self.bits) - 1
+
+    @property
+    def middle(self) -> int:
+        return self.lowest + (1 << self.bits - 1)
+
+
+@cache
+def element_type(name: str) -> ElementType:
+    held_as = np.dtype("uint8" if name in _NARROW_BITS else name)
+    return ElementType(name, _NARROW_BITS.get(name, 8 * held_as.itemsize), held_as)

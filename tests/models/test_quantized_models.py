@@ -1,0 +1,77 @@
+"""Quantised models as whole bundles on the CPU."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from gputune_flow.devices.cpu import processor
+from gputune_flow.errors import BadInputError
+from gputune_flow.pipeline.build import assemble
+from gputune_flow.runtime.engine import Engine
+from gputune_flow.workloads import DeviceSpec
+from gputune_flow.workloads.hardware import VNNI
+from tests.graph.builder import assert_close
+from tests.graph.interpreter import plain_session
+from tests.models.bundles import runner_of
+from tests.runtime.building import LAYER_WEIGHTS, LAYERS, extract_from, normal, save_model
+
+_random = np.random.default_rng(0)
+# Powers of two as scales, and 7-bit weights, make every sum exact in ONNX Runtime too.
+WEIGHTS = {
+    "filters": _random.integers(-64, 64, (8, 3, 3, 3), np.int8),
+    "levels": _random.integers(-64, 64, (32, 12), np.int8),
+    "nibbles": _random.integers(256, size=(12, 2, 8), dtype=np.uint8),
+    "steps": np.abs(normal(24)),
+    "step": np.array(2**-5, np.float32),
+    "fine": np.array(2**-8, np.float32),
+    "zero": np.array(101, np.uint8),
+}
+IMAGE = "g (float[n, 3, h, 6] x) => (float[n, 8, ?, ?] y)"
+ROWS = "g (float[n, h, 32] x) => (float[n, h, 12] y)"
+MODELS = {
+    "qdq": f"""{IMAGE} {{
+        a = QuantizeLinear(x, step, zero)  b = DequantizeLinear(a, step, zero)
+        w = DequantizeLinear(filters, fine)  c = Conv<pads = [1, 1, 1, 1]>(b, w)
+        d = QuantizeLinear(c, step, zero)  e = DequantizeLinear(d, step, zero)
+        y = MaxPool<kernel_shape = [2, 2]>(e) }}""",
+    "conv of integers": f"""{IMAGE} {{
+        a, scale, own_zero = DynamicQuantizeLinear(x)
+        sums = ConvInteger<pads = [1, 1, 1, 1], strides = [2, 1]>(a, filters, own_zero)
+        b = Cast<to = 1>(sums)  y = Mul(b, scale) }}""",
+    "matmul of integers": f"""{ROWS} {{
+        a, scale, own_zero = DynamicQuantizeLinear(x)  sums = MatMulInteger(a, levels, own_zero)
+        b = Cast<to = 1>(sums)  y = Mul(b, scale) }}""",
+    "four bits": f"""{ROWS} {{
+        y = com.microsoft.MatMulNBits<K = 32, N = 12, bits = 4, block_size = 16>(x, nibbles, steps)
+        }}""",
+}
+
+
+def saved(name, folder):
+    weights = {key: array for key, array in WEIGHTS.items() if key in MODELS[name]}
+    return save_model(folder / "model.onnx", MODELS[name], weights)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.extended] * (x != "four bits")) for x in MODELS]
+)
+def test_one_bundle_is_right_over_a_range(name, tmp_path):
+    path = saved(name, tmp_path)
+    run, session = runner_of(path, "cpu", "fp32", dim=["n=1..2", "h=5..9"]), plain_session(path)
+    for n, h in ((1, 5), (2, 9), (2, 6), (1, 8)):
+        feed = {"x": normal(n, 3, h, 6) if IMAGE in MODELS[name] else normal(n, h, 32)}
+        assert_close(run(feed), session.run(None, feed), 1e-6)
+
+
+@pytest.mark.skipif(VNNI not in processor.describe().extensions, reason="needs VNNI")
+def test_only_a_bundle_that_uses_vnni_needs_it(tmp_path, monkeypatch):
+    spec, floats = DeviceSpec("cpu"), save_model(tmp_path / "floats.onnx", LAYERS, LAYER_WEIGHTS)
+    plain = assemble(extract_from(floats), spec, {})
+    coded = assemble(extract_from(saved("qdq", tmp_path), dim=["n=1", "h=5"]), spec, {})
+    assert (plain.manifest.features, coded.manifest.features) == ((), (VNNI,))
+    lesser = replace(processor.describe(), extensions=())
+    monkeypatch.setattr(processor, "describe", lambda: lesser)
+    Engine(plain, spec)
+    with pytest.raises(BadInputError, match=r"x86-64-v4\+avx512_vnni\) and cannot run"):
+        Engine(coded, spec)
