@@ -121,7 +121,7 @@ def kernel_source(
 def scores_source(workload: Workload, scores: Expression) -> str:
     """`struct Scores`: what attention does to one product of a query and a key."""
     walk = _ScoreWalk.along(3, 4)
-    statements, (value,) = _lane(workload, walk, [scores])
+    statements, (value,) = _lane(workload, walk, [scores], [])
     return f"""struct Scores {{
 {_held_inputs(workload, walk, [scores])}
   DEVICE float apply({_parameters(walk)}, float product) const {{
@@ -156,6 +156,16 @@ def epilogue_operands(workload: Workload) -> list[Operand]:
     nodes = (node for root in workload.epilogue for node in root.walk())
     indices = sorted({node.index for node in nodes if node.op == "input"})
     return [*workload.outputs, *(workload.inputs[index] for index in indices)]
+
+
+def is_one_pack(workload: Workload, walk: Walk, read: Expression) -> bool:
+    """Whether neighbouring columns of this read lie side by side, or are one element."""
+    strides = [
+        1 if node.op.endswith("result") else walk.column_stride(workload.inputs[node.index])
+        for node in read.walk()
+        if node.op in ("input", "result", "int_result")
+    ]
+    return strides[-1] in (0, 1) and not any(strides[:-1])
 
 
 def _coalesced(operand: Operand, axes: Sequence[int]) -> list[tuple[Size, Size]]:
@@ -209,11 +219,25 @@ def _held_inputs(workload: Workload, walk: Walk, roots: Sequence[Expression]) ->
   }}"""
 
 
-def _lane(workload: Workload, walk: Walk, roots: Sequence[Expression]) -> tuple[str, list[str]]:
+def _lane(
+    workload: Workload, walk: Walk, roots: Sequence[Expression], packs: list[str]
+) -> tuple[str, list[str]]:
+    """Adds to `packs` the declarations that must come before the loop over lanes."""
+    lookups = {node for root in roots for node in root.walk() if node.op == "input" and node.args}
+    scattered = {node.index for node in lookups if not is_one_pack(workload, walk, node)}
+
     def read_element(index: int, lookup: str) -> str:
         if not lookup:
             return f"input{index}.lanes[lane]"
         operand = workload.inputs[index]
+        if walk.width > 1 and walk.column_stride(operand) == 1 and index not in scattered:
+            name, address = (
+                f"found{len(packs)}",
+                f"p.input{index} + ({walk.offset(operand)}{lookup})",
+            )
+            packs.append(f"Pack<{STORAGE_TYPES[operand.dtype]}, {walk.width}> {name};")
+            load = f"{name} = load_pack<{walk.access(operand)}>({address})"
+            return f"(lane ? {name} : ({load})).lanes[lane]"
         offset = f"{walk.offset(operand)} + lane * {walk.column_stride(operand)}"
         return f"p.input{index}[{offset}{lookup}]"
 
@@ -222,8 +246,9 @@ def _lane(workload: Workload, walk: Walk, roots: Sequence[Expression]) -> tuple[
 
 
 def _epilogue(workload: Workload, walk: Walk) -> str:
-    statements, values = _lane(workload, walk, workload.epilogue)
-    packs, fills, stores = [], [], []
+    packs: list[str] = []
+    statements, values = _lane(workload, walk, workload.epilogue, packs)
+    fills, stores = [], []
     for index, (output, value) in enumerate(zip(workload.outputs, values, strict=True)):
         name = f"output{index}"
         if workload.epilogue[index].op == "flag":

@@ -1,10 +1,17 @@
 """The CUDA templates, the most specialised first."""
 
 from gputune_flow.kernels.cuda.attention import attention_general, attention_mma
-from gputune_flow.kernels.cuda.gemm import gemm_general, gemm_mma, gemm_wgmma
+from gputune_flow.kernels.cuda.gemm import (
+    gemm_general,
+    gemm_mma,
+    gemm_vector,
+    gemm_wgmma,
+    narrow_groups,
+)
 from gputune_flow.kernels.cuda.streaming import (
     elementwise,
     normalize,
+    normalize_parts,
     reduce,
     scan,
     scatter,
@@ -15,11 +22,14 @@ from gputune_flow.kernels.template import Template
 
 TEMPLATES: tuple[Template, ...] = (
     window,
+    narrow_groups,
     gemm_wgmma,
     gemm_mma,
+    gemm_vector,
     gemm_general,
     attention_mma,
     attention_general,
+    normalize_parts,
     normalize,
     reduce,
     scan,

@@ -3,11 +3,11 @@
 import random
 from dataclasses import replace
 
-from gputune_flow.kernels.catalog import templates_for
+from gputune_flow.kernels.catalog import all_templates, templates_for
 from gputune_flow.kernels.cuda.gemm import gemm_wgmma
 from gputune_flow.kernels.template import row, select
-from gputune_flow.workloads import Config
-from tests.kernels.workload_samples import conv, matmul, samples
+from gputune_flow.workloads import RESULT, Config, Elementwise, Normalize, Operand, Workload, read
+from tests.kernels.workload_samples import NCHW, NHWC, conv, matmul, op, per_axis, samples, storage
 
 
 def workloads(precision):
@@ -23,6 +23,61 @@ def workloads(precision):
             precision, 20, 24, 520, transposes=(False, True), constant_weights=False
         ),
     }
+
+
+def cliffs(precision):
+    """Shapes that have templates or knobs of their own, by that template and then by name."""
+    dtype, dense, same = storage(precision), Operand.dense, (1, 1, 1, 1)
+
+    def norm(mode, shape, orders=(None, None)):
+        source, target = (dense(shape, dtype, order) for order in orders)
+        scaled = op("mul", RESULT, read(1))
+        inputs = (source, per_axis(shape, 0))
+        return Workload(Normalize(mode, 1e-5), inputs, (target,), (scaled,), precision)
+
+    def each(inputs, output, expression):
+        return Workload(Elementwise(), inputs, (output,), (expression,), precision)
+
+    image = (2, 24, 9, 8)
+    table = Operand((*image, 5, 4), (480, 1, 0, 0, 96, 24), dtype)
+    down, across = (replace(per_axis(image, axis), dtype="int32") for axis in (2, 3))
+    corners = op("add", read(0, read(1), read(2)), read(0, read(2), read(1)))
+    return {
+        "normalize_parts": {
+            "layer": norm("layer", (2, 16392)),
+            "rms_interleaved": norm("rms", (3, 16385), ((1, 0), (1, 0))),
+            "softmax_to_interleaved": norm("softmax", (5, 16386), (None, (1, 0))),
+            "log_softmax": norm("log_softmax", (1, 20001)),
+        },
+        "elementwise": {
+            "transposed": each((dense((70, 40), dtype, (1, 0)),), dense((70, 40), dtype), read(0)),
+            "upsampled": each((table, down, across), dense(image, dtype), corners),
+            "upsampled_channels_last": each(
+                (table, down, across), dense(image, dtype, NHWC), corners
+            ),
+        },
+        "narrow_groups": {
+            "of_4": conv(precision, (1, 128, 5, 6), 64, pads=same, groups=32),
+            "channels_first": conv(precision, (2, 32, 5, 5), 48, groups=16, orders=(NCHW, NCHW)),
+        },
+        "gemm_vector": {
+            "one_row": matmul(precision, 1, 72, 2048, epilogue="residual"),
+            "three_rows": matmul(precision, 3, 37, 1096, ((2,), (2,)), epilogue="two_outputs"),
+            "padded_conv": conv(precision, (1, 72, 2, 2), 24, pads=same),
+        },
+    }
+
+
+def cliff_cases(card, precision, count):
+    """Each such workload with its template's default, and with `count` drawn configs."""
+    for name, named in cliffs(precision).items():
+        template = all_templates("cuda")[name]
+        for label, workload in named.items():
+            if template.accepts(workload, card):
+                space = template.space(workload, card)
+                drawn = random.Random(label).choices(range(len(space["overlap"])), k=count)
+                for knobs in template.default(workload, card), *(row(space, at) for at in drawn):
+                    yield workload, card, Config.of(name, knobs)
 
 
 def drawn_configs(workload, card, seed, count=1):

@@ -6,7 +6,7 @@ from gputune_flow.devices.cuda.architecture import has_warpgroups
 from gputune_flow.devices.device import Call, open_device
 from gputune_flow.kernels.catalog import make_kernel
 from gputune_flow.workloads import DeviceSpec
-from tests.kernels.cuda.kernel_cases import drawn_configs, persistent_cases, workloads
+from tests.kernels.cuda.kernel_cases import cliff_cases, drawn_configs, persistent_cases, workloads
 from tests.kernels.workload_samples import PRECISIONS
 from tests.measure.shortcuts import compile_all
 
@@ -22,9 +22,11 @@ def main():
         if position % EVERY_NTH_SAMPLE == start or "deep" in name
         for config in drawn_configs(workload, device.info, name)
     ]
+    special = list(cliff_cases(device.info, "fp16", count=1))
     if has_warpgroups(device.info):
-        for workload, card, config in persistent_cases(device.info, "fp16", count=2):
-            cases.append((config.template, workload, make_kernel(workload, card, config)))
+        special += persistent_cases(device.info, "fp16", count=2)
+    for workload, card, config in special:
+        cases.append((config.template, workload, make_kernel(workload, card, config)))
     binaries = compile_all("cuda", device.info.architecture, [case[2].source for case in cases])
     stream = device.new_stream()
     for template, workload, kernel in cases:

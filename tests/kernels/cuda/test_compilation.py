@@ -10,11 +10,11 @@ from gputune_flow.kernels.catalog import all_templates, default_config, make_ker
 from gputune_flow.kernels.cuda.compiler import compile_source
 from gputune_flow.workloads import Config
 from tests.kernels.cuda.host_gpu import CARDS
-from tests.kernels.cuda.kernel_cases import workloads
+from tests.kernels.cuda.kernel_cases import cliffs, workloads
 from tests.kernels.workload_samples import PRECISIONS, conv, matmul
 
 UNCLAIMED = {
-    "sm_75": {"gemm_mma", "gemm_wgmma", "attention_mma"},
+    "sm_75": {"gemm_mma", "gemm_wgmma", "gemm_vector", "narrow_groups", "attention_mma"},
     "sm_80": {"gemm_wgmma"},
     "sm_90a": set(),
 }
@@ -24,7 +24,8 @@ UNCLAIMED = {
 def test_every_template_compiles(architecture):
     card, compiled = CARDS[architecture], set()
     for precision in PRECISIONS:
-        for workload in workloads(precision).values():
+        special = (each for named in cliffs(precision).values() for each in named.values())
+        for workload in (*workloads(precision).values(), *special):
             for template in templates_for(workload, card):
                 if (template.NAME, workload.kind, precision) not in compiled:
                     config = Config.of(template.NAME, template.default(workload, card))

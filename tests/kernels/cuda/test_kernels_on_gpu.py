@@ -6,7 +6,7 @@ from gputune_flow.devices.device import open_device
 from gputune_flow.kernels.catalog import make_kernel
 from gputune_flow.measure.harness import Harness, Loaded
 from gputune_flow.workloads import DeviceSpec
-from tests.kernels.cuda.kernel_cases import drawn_configs, persistent_cases, workloads
+from tests.kernels.cuda.kernel_cases import cliff_cases, drawn_configs, persistent_cases, workloads
 from tests.kernels.workload_samples import PRECISIONS, random_conv, random_matmul
 from tests.measure.shortcuts import compile_all
 
@@ -63,6 +63,12 @@ def test_persistent_blocks_are_right(precision):
     if device.info.architecture != "sm_90a":
         pytest.skip("needs Hopper")
     check_cases(device, list(persistent_cases(device.info, precision, count=8)))
+
+
+@pytest.mark.parametrize("precision", ["fp16", "tf32"])
+def test_long_rows_transpositions_narrow_groups_and_vectors_are_right(precision):
+    device = open_device(DeviceSpec("cuda"))
+    check_cases(device, list(cliff_cases(device.info, precision, count=3)))
 
 
 def test_a_share_of_the_gpu_has_fewer_units_and_runs_kernels():

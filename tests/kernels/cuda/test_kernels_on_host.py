@@ -8,7 +8,7 @@ from gputune_flow.kernels.catalog import default_config, make_kernel
 from gputune_flow.measure.harness import WrongResultError, check_kernel
 from gputune_flow.workloads import Config
 from tests.kernels.cuda.host_gpu import CARDS, HostGpu, check_on_host, compile_for_host
-from tests.kernels.cuda.kernel_cases import drawn_configs, persistent_cases, workloads
+from tests.kernels.cuda.kernel_cases import cliff_cases, drawn_configs, persistent_cases, workloads
 from tests.kernels.workload_samples import random_conv, random_matmul
 
 SETUPS = [("sm_90a", "fp16"), ("sm_80", "tf32"), ("sm_75", "fp32")]
@@ -45,6 +45,17 @@ def test_rings_and_split_depth_are_right(name, architecture, precision):
 @pytest.mark.parametrize("precision", ["fp16", "tf32"])
 def test_persistent_blocks_are_right(precision):
     for case in persistent_cases(CARDS["sm_90a"], precision, count=2):
+        check_on_host(*case)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "precision", "count"),
+    [(*SETUPS[0], 0), *(pytest.param(*x, 2, marks=pytest.mark.extended) for x in SETUPS)],
+)
+def test_long_rows_transpositions_narrow_groups_and_vectors_are_right(
+    architecture, precision, count
+):
+    for case in cliff_cases(CARDS[architecture], precision, count):
         check_on_host(*case)
 
 

@@ -6,8 +6,6 @@ constexpr int STEP_DEPTH = SPLIT * STAGE_SLABS * SLAB_DEPTH;  // of all parts to
 constexpr int MOST_STEPS = CEIL_DIV(MOST_DEPTH, STEP_DEPTH);
 constexpr bool WHOLE_STEPS = !DEPTH_VARIES && MOST_DEPTH % STEP_DEPTH == 0;
 
-DEVICE int swizzled(int line, int chunk) { return line * LINE_BYTES + (chunk ^ (line & 7)) * 16; }
-
 DEVICE void convert(float value, float& to) { to = value; }
 DEVICE void convert(float value, half_bits& to) { to = float_to_half(value); }
 

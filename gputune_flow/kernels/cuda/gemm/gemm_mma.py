@@ -69,6 +69,7 @@ default = occupancy.least_estimated(space, features)
 def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     constants = defines(
         RIGHT_PACKED=workload.inputs[1].constant,
+        WARPS_ACROSS=knobs["warps_across"],
         WARPS_DOWN=knobs["warps_down"],
         STAGES=knobs["stages"],
         STAGE_SLABS=knobs["stage_slabs"],

@@ -48,11 +48,13 @@ class TileResults {
 
   DEVICE Place place(int pass) const {
     const unsigned pack = pass * THREADS + threadIdx.x;
-    const int owned_row = pack / ROW_PACKS, tile_column = pack % ROW_PACKS * WIDTH;
+    // Where the output's rows are neighbours in memory, as with channels first, so are threads'.
+    const int owned_row = DOWN_ROWS ? pack % OWNED_ROWS : pack / ROW_PACKS;
+    const int tile_column = (DOWN_ROWS ? pack / OWNED_ROWS : pack % ROW_PACKS) * WIDTH;
     const int tile_row = (CLUSTERED ? tile.part * OWNED_ROWS : 0) + owned_row;
     const Index row = tile.first_row + tile_row, column = tile.first_column + tile_column;
-    const bool inside =
-        owned_row < OWNED_ROWS && tile_row < BLOCK_ROWS && row < ROWS && column < COLUMNS;
+    const bool in_band = DOWN_ROWS ? tile_column < BLOCK_COLUMNS : owned_row < OWNED_ROWS;
+    const bool inside = in_band && tile_row < BLOCK_ROWS && row < ROWS && column < COLUMNS;
     return {owned_row * PITCH + tile_column, LESSER(row, ROWS - 1),
             LESSER(column, COLUMNS - WIDTH), inside};
   }

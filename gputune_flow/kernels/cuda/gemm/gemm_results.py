@@ -48,6 +48,15 @@ def shared_layout(device: DeviceInfo, knobs: Settings, tile_bytes: Any) -> tuple
     return offset, np.maximum(tile_bytes, offset + partial_bytes)
 
 
+def _rows_are_neighbours(workload: Workload, problem: Problem) -> bool:
+    """Whether every output lies in memory row after row, and not column after column."""
+    axes = [axis for axis in problem.walk.row_axes if workload.shape[axis] != 1]
+    return bool(axes) and all(
+        output.strides[axes[-1]] == 1 and largest(problem.walk.column_stride(output)) > 1
+        for output in workload.outputs
+    )
+
+
 def tiled_kernel(
     template: str,
     workload: Workload,
@@ -71,6 +80,7 @@ def tiled_kernel(
         WARPS_DEEP=knobs.get("warps_deep", 1),
         TAPS_THROUGH_L1=knobs.get("taps_through_l1", 0),
         SPLIT=split,
+        DOWN_ROWS=_rows_are_neighbours(workload, problem),
         PARTIALS_OFFSET=int(partials_offset),
     )
     source = codegen.kernel_source(template, workload, problem.walk, constants)

@@ -14,6 +14,8 @@ constexpr int RIGHT_SLAB_BYTES = BLOCK_COLUMNS * LINE_BYTES;
 constexpr int SLAB_BYTES = LEFT_SLAB_BYTES + RIGHT_SLAB_BYTES;
 static_assert(SLAB_MULTIPLIES % WARPS_DEEP == 0, "the warps share out each slab's depth");
 
+DEVICE int swizzled(int line, int chunk) { return line * LINE_BYTES + (chunk ^ (line & 7)) * 16; }
+
 // Constant weights were packed as such slabs, so a tile's share of one is a plain run of bytes.
 DEVICE const char* packed_slab(const Pointers& p, const Tile& tile, Index slab) {
   const int64 packed_columns = CEIL_DIV(COLUMNS, 8) * 8;

@@ -143,7 +143,7 @@ def slab_kernel(
     constants: str,
 ) -> Kernel:
     dtype = element_type(workload)
-    constants += defines(ELEMENT_TYPE=STORAGE_TYPES[dtype], WARPS_ACROSS=knobs["warps_across"])
+    constants += defines(ELEMENT_TYPE=STORAGE_TYPES[dtype])
     packing = SlabPacking(Problem.of(workload).right_axes, dtype)
     return gemm_results.tiled_kernel(
         template,

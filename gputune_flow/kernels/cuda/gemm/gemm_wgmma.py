@@ -92,6 +92,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     persistent_blocks = knobs["persistent"] * resident * device.units
     constants = defines(
         WINDOWED=bool(left_map.steps),
+        WARPS_ACROSS=knobs["warps_across"],
         STAGES=stages,
         SIGNALS_OFFSET=shared_bytes - SIGNAL_BYTES * stages,
         RESIDENT_BLOCKS=resident if persistent_blocks else min(resident, 2),

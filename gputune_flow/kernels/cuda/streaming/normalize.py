@@ -46,24 +46,29 @@ default = occupancy.least_estimated(space, features)
 
 
 def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
+    threads, (walk, constants) = knobs["threads"], row_constants(workload, knobs["width"])
+    passes = ceil_div(largest(workload.shape[-1]) // walk.width, knobs["team"])
+    constants += occupancy.launch_constants(knobs, threads) + defines(
+        TEAM=knobs["team"], HELD_PASSES=passes if passes * walk.width <= HELD_VALUES else 0
+    )
+    launch = occupancy.main_launch(knobs, _blocks(workload, knobs), threads, 2 * 4 * threads)
+    return Kernel(codegen.kernel_source(NAME, workload, walk, constants), (launch,))
+
+
+def row_constants(workload: Workload, width: int) -> tuple[Walk, str]:
     assert isinstance(workload.operation, Normalize)
-    rank, threads = len(workload.shape), knobs["threads"]
-    walk = Walk.along(rank - 1, rank, knobs["width"])
+    rank = len(workload.shape)
+    walk = Walk.along(rank - 1, rank, width)
     rows, columns = walk.extents(workload.shape)
-    passes = ceil_div(largest(columns) // walk.width, knobs["team"])
-    constants = occupancy.launch_constants(knobs, threads) + defines(
+    return walk, defines(
         MODE=workload.operation.mode.upper(),
         EPSILON=float(workload.operation.epsilon),
         ROWS=rows,
         COLUMNS=columns,
-        TEAM=knobs["team"],
-        HELD_PASSES=passes if passes * walk.width <= HELD_VALUES else 0,
         INPUT_STRIDE=walk.column_stride(workload.inputs[0]),
         INPUT_ACCESS=walk.access(workload.inputs[0]),
         INPUT_OFFSET=walk.offset(workload.inputs[0]),
     )
-    launch = occupancy.main_launch(knobs, _blocks(workload, knobs), threads, 2 * 4 * threads)
-    return Kernel(codegen.kernel_source(NAME, workload, walk, constants), (launch,))
 
 
 def _blocks(workload: Workload, knobs: Settings) -> Any:

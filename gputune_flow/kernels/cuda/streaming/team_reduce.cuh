@@ -16,11 +16,11 @@ DEVICE int64 shuffle_xor(int64 value, int mask) {
   return (unsigned long long)high << 32 | low;
 }
 
-// A team is TEAM threads whose ids lie SPACING apart; both are powers of two. Every member gets the
-// result. The whole block must call this, each time with its own COUNT * THREADS values.
-template <typename Operation, int SPACING, int COUNT, typename Value>
+// A team is MEMBERS threads whose ids lie SPACING apart; both are powers of two. Every member gets
+// the result. The whole block must call this, each time with its own COUNT * THREADS values.
+template <typename Operation, int SPACING, int MEMBERS = TEAM, int COUNT, typename Value>
 DEVICE void reduce_over_team(Value (&values)[COUNT], Value* exchange) {
-  constexpr int SPAN = TEAM * SPACING, OUTER_SPACING = SPACING > 32 ? SPACING : 32;
+  constexpr int SPAN = MEMBERS * SPACING, OUTER_SPACING = SPACING > 32 ? SPACING : 32;
 #pragma unroll
   for (int mask = SPACING; mask < LESSER(SPAN, 32); mask *= 2)
 #pragma unroll
