@@ -201,6 +201,8 @@ class _Fusion:
         for read in (self.reads[part] for part in node.inputs):
             position = self.positions.get(read.source)
             is_made = position is not None and not isinstance(read.source, nodes.ExternalTensor)
+            # A blend looks its parts up, so one that has lookups takes a kernel either way.
+            is_made |= read.source in self.floating and self.floating[read.source].has_lookup
             copies += not is_made or views.inverse(read.view) is None
         return len(node.inputs) <= _MOST_BLENDED_PARTS and copies > (node in self.needed_in_memory)
 

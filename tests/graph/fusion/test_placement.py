@@ -86,3 +86,14 @@ def test_activations_beside_a_large_offset_keep_their_detail():
     shifted = g.Conv(g.input(1, 8, 6, 6), g.normal(8, 8, 1, 1, scale=0.2), np.full(8, 200, "f"))
     program = g.check(g.InstanceNormalization(shifted, np.ones(8, "f"), np.zeros(8, "f")))
     assert program.steps[-1].workload.inputs[0].dtype == "float32"
+
+
+def test_upsampled_parts_are_written_straight_into_their_concat():
+    g = Builder()
+    parts = [
+        g.Resize(g.conv(g.input(1, 8, side, side), 8), None, None, [1, 8, 12, 12], mode="linear")
+        for side in (3, 4, 6)
+    ]
+    program = g.check(g.conv(g.Concat(*parts, axis=1), 8, window=1))
+    assert kinds(program)[-4:] == ["elementwise"] * 3 + ["conv"]
+    assert len({step.outputs[0].buffer for step in program.steps[-4:-1]}) == 1
