@@ -43,6 +43,7 @@ def run_tune(
         from gputune_flow.orchestration.flows.model_flow import IncorrectError, tune_model
         from gputune_flow.orchestration.flows.run_context import RunContext, in_context
 
+        groundwork.begin_the_truth()
         decided = {"target": extracted.target, "precision": extracted.precision}
         model = extracted.options.model_copy(update=decided)
         job = ModelJob(extracted.source.name, model, tuning, devices, str(out.absolute()))

@@ -44,6 +44,7 @@ def run_build(
     seed, afresh = (tuning_options.seed, tuning_options.retune) if tuning_options else (0, False)
     with ExitStack() as stack:
         groundwork = groundwork or stack.enter_context(closing(Groundwork(extracted, seed)))
+        groundwork.begin_the_truth()
         baselines = Baselines(extracted, spec, groundwork, afresh, announce)
         stack.enter_context(baselines.search)
         announce("refining")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gputune_flow.bundle.blobs import Blobs
-from gputune_flow.bundle.manifest import KernelRun, Plan, Step, TensorSpec
+from gputune_flow.bundle.manifest import KernelRun, Plan, SegmentRun, Step, TensorSpec
 from gputune_flow.devices.device import Call, Copy, Replay
 from gputune_flow.runtime.direct_runs import DirectRuns
 from gputune_flow.runtime.flags import Flags
@@ -26,10 +26,14 @@ class BoundPlan:
         self.plan = plan
         self.workspace = workspace
         self.segments = {step: SegmentSession(step, blobs, workspace) for step in plan.segments}
+        self._alone: dict[SegmentRun, Replay | None] = {}  # each segment's own graph
         self._flags = Flags(plan, workspace)
         self._values: Values = {}
         self._point: dict[str, int] = {}  # of the latest run
         self._sizes_address = workspace.arena.address + plan.sizes_offset
+        if plan.sizes:
+            self._staging = workspace.device.allocate_on_host(4 * len(plan.sizes))
+            self._staged_words = memoryview(self._staging.array)
         self._inputs = tuple((workspace.locate(tensor), tensor.name) for tensor in plan.inputs)
         self._outputs = tuple(
             (workspace.locate(tensor), np.dtype(tensor.dtype), tensor) for tensor in plan.outputs
@@ -60,8 +64,6 @@ class BoundPlan:
             return outputs
         workspace = self.workspace
         stream = workspace.stream
-        if sizing.words is not None:
-            stream.upload(self._sizes_address, sizing.words)
         self._point.update(sizing.point)
         if on_device:
             stream.wait_for_arrays()
@@ -75,6 +77,12 @@ class BoundPlan:
                 stream.upload(address, value)
             else:
                 copies.append((address, value.data.ptr, size))
+        if words := sizing.words:
+            self._staged_words[:] = words
+            if copies and workspace.assets.copier:  # their launch takes these along
+                copies.append((self._sizes_address, self._staging.address, len(words)))
+            else:
+                stream.upload(self._sizes_address, self._staging.array)
         stream.copy_all(copies, workspace.assets.copier)
         if not self._is_settled:
             self._capture_segments()
@@ -91,12 +99,20 @@ class BoundPlan:
             else:
                 results.append(array := workspace.new_array(shape, dtype, bool(sizing.point)))
                 copies.append((array.data.ptr, address, array.nbytes))
+        if copies:
+            stream.wait_for_arrays()
         stream.copy_all(copies, workspace.assets.copier)
         stream.synchronize()
         return results
 
     def sequence(self, steps: Sequence[Step]) -> Replay:
         """These steps as one graph, or as several around the segments that cannot be in one."""
+        if (
+            len(steps) == 1
+            and isinstance(steps[0], SegmentRun)
+            and (own := self._alone.get(steps[0]))
+        ):
+            return own
         workspace = self.workspace
         pieces: list[Replay] = []
         work: list[Call | Replay] = []
@@ -120,8 +136,7 @@ class BoundPlan:
             for _ in range(WARM_UP_RUNS):
                 self.replay()
             self.workspace.stream.synchronize()
-            for segment in self.segments.values():
-                segment.try_capture()
+            self._alone = {step: each.try_capture() for step, each in self.segments.items()}
             self.replay = self.sequence(self.plan.steps)
         self._is_settled = True
 
@@ -135,6 +150,7 @@ class BoundPlan:
             return value.copy() if value is not None else None
         array = workspace.new_array(value.shape, value.dtype)
         if value.size:
+            workspace.stream.wait_for_arrays()
             workspace.stream.upload(array.data.ptr, value)
         return array
 

@@ -26,7 +26,7 @@ class FeedReader:
             (tensor.name, _numeric_type(tensor), has_shape(tensor), tensor) for tensor in first
         )
         self._find = PlanFinder(manifest.plans).find
-        self.other_shapes = Sizing(len(manifest.plans), {}, None, manifest.outputs)
+        self.other_shapes = Sizing(len(manifest.plans), {}, b"", manifest.outputs)
 
     def read(self, feed: Mapping[str, Any]) -> tuple[Sizing, list[Any], bool]:
         """The plan and its sizes, its inputs as contiguous arrays, and whether any is on the GPU.

@@ -8,6 +8,7 @@ import numpy as np
 
 from gputune_flow.bundle.blobs import Blobs
 from gputune_flow.bundle.manifest import SegmentRun, TensorSpec
+from gputune_flow.devices.device import Replay
 from gputune_flow.errors import DeviceError, GputuneError
 from gputune_flow.ort.sessions import (
     SessionError,
@@ -68,18 +69,20 @@ class SegmentSession:
         except Exception as error:
             raise SegmentError(f"ONNX Runtime failed: {error}") from error
 
-    def try_capture(self) -> None:
-        """Call it once warm. It may overwrite the segment's outputs."""
+    def try_capture(self) -> Replay | None:
+        """A graph of this segment alone. Call it once warm; it may overwrite the outputs."""
         if not self._may_capture:
-            return
+            return None
         self._fixed_binding = self._bind({}, {})
         try:
-            self._workspace.stream.record([self.enqueue])
-            self.captured = True
+            graph = self._workspace.stream.record([self.enqueue])
         except (DeviceError, SegmentError):
             self._may_capture = False
             with suppress(SegmentError):
                 self.run({}, {})  # takes up the error that CUDA keeps from the failed capture
+            return None
+        self.captured = True
+        return graph
 
     def _run_bound(self, values: Values, point: dict[str, int]) -> None:
         binding = self._bind(values, point)

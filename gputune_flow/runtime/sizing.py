@@ -1,12 +1,12 @@
 """From the shapes of a call's inputs to its plan, and to the sizes that the plan then has."""
 
-from collections.abc import Iterator, Sequence
+from array import array
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import chain
 from typing import Any
-
-import numpy as np
 
 from gputune_flow.bundle.manifest import Plan, TensorSpec
 from gputune_flow.workloads.shape_pattern import ShapePattern
@@ -21,7 +21,7 @@ _MOST_REMEMBERED = 4096
 class Sizing:
     plan: int  # its index
     point: dict[str, int]  # the size of each dimension that varies within the plan
-    words: np.ndarray | None  # Plan.sizes, worked out
+    words: bytes  # Plan.sizes, worked out, as int32
     outputs: Sequence[TensorSpec]
 
     @cached_property
@@ -40,6 +40,20 @@ def shape_at(tensor: TensorSpec, point: dict[str, int]) -> Any:
     return tuple(evaluate(x, point) if isinstance(x, Polynomial) else x for x in tensor.shape)
 
 
+class _AxisIndex:
+    """Which plans take a size along one axis, as a bit for each plan."""
+
+    def __init__(self, limits: Sequence[tuple[int, int]]) -> None:
+        self._starts = sorted({0, *(end for low, high in limits for end in (low, high + 1))})
+        self._plans = [
+            sum(1 << at for at, (low, high) in enumerate(limits) if low <= start <= high)
+            for start in self._starts
+        ]
+
+    def plans_taking(self, size: int) -> int:
+        return self._plans[bisect_right(self._starts, size) - 1]
+
+
 class PlanFinder:
     def __init__(self, plans: Sequence[Plan]) -> None:
         self._plans = plans
@@ -51,31 +65,30 @@ class PlanFinder:
             for index, shapes in enumerate(patterns)
             if is_fixed(shapes)
         }
-        self._ranged = [at for at, shapes in enumerate(patterns) if not is_fixed(shapes)]
+        ranged = [at for at, shapes in enumerate(patterns) if not is_fixed(shapes)]
+        self._ranged = [(at, ShapePattern(patterns[at], plans[at].guards)) for at in ranged]
         # Most buckets are ruled out at once, by the least and the most that each axis can be.
-        self._limits = np.array([[*map(bounds, chain(*patterns[x]))] for x in self._ranged])
-        self._patterns = {at: ShapePattern(patterns[at], plans[at].guards) for at in self._ranged}
-        self._latest = self._ranged[:1]  # a decoder's next step most likely has the same plan
+        by_axis = zip(*(map(bounds, chain(*patterns[at])) for at in ranged), strict=False)
+        telling = {limits: axis for axis, limits in enumerate(by_axis) if len(set(limits)) > 1}
+        self._axes = [(axis, _AxisIndex(limits)) for limits, axis in telling.items()]
         self._in_ranges = lru_cache(_MOST_REMEMBERED)(self._search)
 
     def find(self, shapes: Shapes) -> Sizing | None:
         return self._fixed.get(shapes) or self._in_ranges(shapes)
 
     def _search(self, shapes: Shapes) -> Sizing | None:
-        for index in self._candidates(shapes):
-            if (point := self._patterns[index].match(shapes)) is not None:
-                self._latest = [index]
+        sizes, candidates = [*chain(*shapes)], (1 << len(self._ranged)) - 1
+        for axis, by_size in self._axes:
+            candidates &= by_size.plans_taking(sizes[axis]) if axis < len(sizes) else 0
+        while candidates:
+            lowest = candidates & -candidates
+            index, pattern = self._ranged[lowest.bit_length() - 1]
+            if (point := pattern.match(shapes)) is not None:
                 return self._sizing(index, point)
+            candidates ^= lowest
         return None
-
-    def _candidates(self, shapes: Shapes) -> Iterator[int]:
-        yield from self._latest
-        sizes = np.array([*chain(*shapes)])
-        if self._ranged and len(sizes) == self._limits.shape[1]:
-            within = ((self._limits[..., 0] <= sizes) & (sizes <= self._limits[..., 1])).all(1)
-            yield from (self._ranged[at] for at in np.flatnonzero(within))
 
     def _sizing(self, index: int, point: dict[str, int]) -> Sizing:
         plan = self._plans[index]
-        words = np.array([evaluate(size, point) for size in plan.sizes], np.int32)
-        return Sizing(index, point, words if plan.sizes else None, plan.outputs)
+        words = array("i", [evaluate(size, point) for size in plan.sizes])
+        return Sizing(index, point, words.tobytes(), plan.outputs)

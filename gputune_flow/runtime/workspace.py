@@ -40,16 +40,18 @@ class Workspace:
         """A new GPU array, which is ready once the stream has been synchronised."""
         array = self.new_array(shape, dtype)
         if size := array.nbytes:
+            self.stream.wait_for_arrays()
             self.stream.copy(array.data.ptr, address, size)
         return array
 
     def new_array(self, shape: Any, dtype: Any, varies: bool = False) -> Any:
+        """Call `wait_for_arrays` before writing it.
+
+        CuPy may hand out memory that another thread has freed, with work on it still queued.
+        """
         arrays = self.device.arrays
-        if varies:  # few sizes, or a growing cache would never fit the memory that it frees
-            size = 1 << (math.prod(shape) * dtype.itemsize - 1).bit_length()
-            array = arrays.ndarray(shape, dtype, arrays.cuda.alloc(size))
-        else:
-            array = arrays.empty(shape, dtype)
-        # CuPy may hand out memory that another thread has freed, with work on it still queued.
-        self.stream.wait_for_arrays()
-        return array
+        if not varies:
+            return arrays.empty(shape, dtype)
+        # Few sizes, or a growing cache would never fit the memory that it frees.
+        size = 1 << (math.prod(shape) * dtype.itemsize - 1).bit_length()
+        return arrays.ndarray(shape, dtype, arrays.cuda.alloc(size))

@@ -12,6 +12,7 @@ from gputune_flow.devices.cuda.copier import Copier
 from gputune_flow.devices.cuda.driver import checked, cuda
 from gputune_flow.devices.device import Call, Copy, Replay
 from gputune_flow.errors import DeviceError
+from gputune_flow.garbage import without_garbage_collection
 
 
 class Graph:
@@ -65,11 +66,12 @@ class CudaStream:
             checked(cuda.cuEventRecord(self._arrays_ready, producer))
             checked(cuda.cuStreamWaitEvent(self.native, self._arrays_ready, 0))
 
+    @without_garbage_collection()  # a session that is freed synchronises, which fails a capture
     def record(self, work: Sequence[Call | Replay]) -> Replay:
         for call in work:
             if isinstance(call, Call):
                 call.binary.function(call.launch)  # loads it now, outside the capture
-        # Relaxed, because the garbage collector may free device memory in the middle of this.
+        # Relaxed, because a segment may allocate device memory in the middle of this.
         relaxed = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
         checked(cuda.cuStreamBeginCapture(self.native, relaxed))
         try:

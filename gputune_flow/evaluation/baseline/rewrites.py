@@ -58,6 +58,11 @@ def rewrites_for(graph: ir.Graph, float16: bool) -> list[Rewrite]:
     return rewrites + [replace(each, folded=True) for each in rewrites if each.family]
 
 
+def has_fused_attention(rewritten: Path) -> bool:
+    nodes = onnx.load(rewritten, format="protobuf", load_external_data=False).graph.node
+    return any(node.domain == _FUSED_DOMAIN and "Attention" in node.op_type for node in nodes)
+
+
 def write_rewritten(source: Path, rewrite: Rewrite, destination: Path) -> bool:
     """False if the optimiser found nothing to fuse.
 

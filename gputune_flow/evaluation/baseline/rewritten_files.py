@@ -2,8 +2,8 @@
 
 import tempfile
 import time
-from collections.abc import Collection
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from collections.abc import Collection, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,6 +56,17 @@ class RewrittenFiles:
             job = self._jobs[rewrite]
             if wait([job.file], max(0.0, job.deadline - time.monotonic())).not_done:
                 self.give_up([rewrite])
+
+    def in_order_of_ending(self, rewrites: Collection[Rewrite]) -> Iterator[Rewrite]:
+        """Those that have begun, each once it is written or late."""
+        left = list(rewrites)
+        while left:
+            most_urgent = min(left, key=lambda each: self._jobs[each].deadline)
+            seconds = max(0.0, self._jobs[most_urgent].deadline - time.monotonic())
+            wait([self._jobs[each].file for each in left], seconds, FIRST_COMPLETED)
+            ended = next((each for each in left if self._jobs[each].file.done()), most_urgent)
+            left.remove(ended)
+            yield ended
 
     def give_up(self, rewrites: Collection[Rewrite]) -> None:
         """Those that are not written yet."""

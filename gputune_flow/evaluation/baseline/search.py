@@ -14,7 +14,7 @@ from gputune_flow.errors import GputuneError
 from gputune_flow.evaluation.accuracy.dependence import holds_float16
 from gputune_flow.evaluation.accuracy.rules import Limits, judge, raised_limits, rejudge
 from gputune_flow.evaluation.baseline.isolation import CallFailedError, IsolatedCalls
-from gputune_flow.evaluation.baseline.rewrites import Rewrite, rewrites_for
+from gputune_flow.evaluation.baseline.rewrites import Rewrite, has_fused_attention, rewrites_for
 from gputune_flow.evaluation.baseline.rewritten_files import RewrittenFiles
 from gputune_flow.evaluation.baseline.session import Setup
 from gputune_flow.evaluation.baseline.setup_trial import device_name, try_setup
@@ -191,10 +191,12 @@ class BaselineSearch:
         if not self._on_gpu:  # a rewrite that is still running would slow the timing
             self._files.finish(rewrites)
         has_rivals = self._on_gpu or len(rewrites) > 1
-        for rewrite in rewrites:
+        for rewrite in self._files.in_order_of_ending(rewrites):
             trials = list(self._try_rewrite(case, precision, rewrite, has_rivals))
             yield from trials
-            if rewrite.family == "bert" and trials and not any(x.is_sound(case) for x in trials):
+            if rewrite.family != "bert" or not trials or any(x.is_sound(case) for x in trials):
+                continue
+            if (path := trials[0].setup.path) != self._path and has_fused_attention(path):
                 yield from self._try_rewrite(case, precision, replace(rewrite, raw_mask=True), True)
 
     def _start_rewriting(self, precision: Precision) -> list[Rewrite]:

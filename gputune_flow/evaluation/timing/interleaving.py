@@ -1,10 +1,8 @@
 """Time several ways of running a model side by side, and say how sure the difference is."""
 
-import gc
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -12,6 +10,7 @@ from typing import TypeVar
 import numpy as np
 
 from gputune_flow.evaluation.results import Ratio, Timing
+from gputune_flow.garbage import without_garbage_collection
 from gputune_flow.workloads import TargetName
 
 Inference = Callable[[], object]  # returns when the outputs are ready
@@ -76,7 +75,7 @@ def interleave(contenders: Mapping[Name, Contender], schedule: Schedule) -> dict
     """Alternate blocks of runs, so that drift in the machine's speed reaches all alike."""
     blocks: dict[Name, Blocks] = {name: [] for name in contenders}
     last_threads, started = None, time.perf_counter()
-    with _without_garbage_collection():
+    with without_garbage_collection():
         for round_number in range(schedule.rounds):
             if round_number >= _FEWEST_ROUNDS and time.perf_counter() - started > _PATIENCE:
                 break
@@ -159,14 +158,3 @@ def _time_block(run: Inference, seconds: float) -> list[float]:
         times.append(time.perf_counter() - start)
         spent += times[-1]
     return [each / inferences_in(run) for each in times]
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

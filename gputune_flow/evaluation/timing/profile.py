@@ -95,6 +95,8 @@ def _time_step(bound: BoundPlan, step: Step) -> float:
     stream = bound.workspace.stream
     once = bound.sequence([step])
     estimate = min(stream.time(once), stream.time(once))
+    if isinstance(step, SegmentRun):  # some of its operators cannot be captured again and again
+        return min(estimate, stream.time(once))
     repeats = max(1, min(_MOST_REPEATS, int(_LONG_ENOUGH / max(estimate, 1e-9))))
     repeated = bound.sequence([step] * repeats)
     return min(stream.time(repeated) for _ in range(_TIMINGS)) / repeats
