@@ -9,6 +9,7 @@ from collections.abc import Iterable
 import numpy as np
 import onnx_ir as ir
 
+from gputune_flow.mapped import spilled
 from gputune_flow.source import limits
 from gputune_flow.source.coded_arrays import coded_output, set_coded_form
 from gputune_flow.source.node_runner import NodeRunner, OrtError
@@ -92,7 +93,7 @@ def _computed(node: ir.Node, runner: NodeRunner) -> list[ir.TensorProtocol] | No
         results = runner.run(node, [tensor.numpy() for tensor in constants])
     except OrtError:
         return None  # if it ever runs, it fails there, as it does in the original
-    return [ir.Tensor(result) for result in results]
+    return [ir.Tensor(spilled(result)) for result in results]
 
 
 def _from_sizes(
@@ -148,7 +149,7 @@ def _widen_weights(graph: ir.Graph, node: ir.Node) -> None:
     if weight is None or weight.const_value is None or weight.dtype != ir.DataType.BFLOAT16:
         return
     if _is_only_cast(weight):
-        wide = ir.Tensor(weight.const_value.numpy().astype(np.float32), name=weight.name)
+        wide = ir.Tensor(spilled(weight.const_value.numpy().astype(np.float32)), name=weight.name)
         make_initializer(graph, weight, wide)
 
 

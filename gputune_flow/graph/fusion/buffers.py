@@ -9,6 +9,7 @@ from gputune_flow.graph import views
 from gputune_flow.graph.layout import Layout, Shape
 from gputune_flow.graph.program import Buffer
 from gputune_flow.graph.views import Chain
+from gputune_flow.mapped import release, spilled
 from gputune_flow.workloads.element_types import element_type
 from gputune_flow.workloads.sizes import largest
 
@@ -50,7 +51,8 @@ class BufferTable:
         key = (address, array.shape, array.strides, array.dtype, dtype)
         if key not in self._constants:
             with np.errstate(over="ignore"):
-                flat = np.ascontiguousarray(array, element_type(dtype).held_as).reshape(-1)
+                flat = spilled(np.ascontiguousarray(array, element_type(dtype).held_as).reshape(-1))
+            release(array)
             self._constants[key] = (len(self.buffers), array)
             self.buffers.append(Buffer(flat.nbytes, flat))
         return Place(self._constants[key][0], Layout.dense(array.shape), dtype, is_constant=True)
