@@ -1,5 +1,8 @@
 """`gputune tune` and `gputune build`."""
 
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -16,6 +19,8 @@ if TYPE_CHECKING:
     from gputune_flow.options import ModelOptions
     from gputune_flow.pipeline.extract import Extracted
     from gputune_flow.report import Report
+
+_QUICK_CHECK_SECONDS = 2.0
 
 
 def tune(
@@ -57,11 +62,15 @@ def tune(
     devices = DeviceOptions.among(arguments | {"gpus": options.parse_gpus(gpus)})
     farewell = "Finished trials are saved, and the same command resumes."
     with Display(quiet, farewell) as display:
-        extracted, out = _prepare(asked, devices.gpus, devices.gpu_share, out, display)
+        extracted, out, finish_checks = _prepare(
+            asked, devices.gpus, devices.gpu_share, out, display
+        )
         display.stage("starting Prefect")
         from gputune_flow.orchestration.local import run_tune
 
-        reports = run_tune(extracted, tuning, devices, out, display.progress, display.stage)
+        reports = run_tune(
+            extracted, tuning, devices, out, display.progress, display.stage, finish_checks
+        )
     _conclude(reports, quiet)
 
 
@@ -85,7 +94,8 @@ def build(
     asked = options.model_options(locals())
     share = gpu_share or 100
     with Display(quiet) as display:
-        extracted, out = _prepare(asked, (gpu,) if gpu else (), share, out, display)
+        extracted, out, finish_checks = _prepare(asked, (gpu,) if gpu else (), share, out, display)
+        finish_checks()
         from gputune_flow.pipeline.build_run import run_build
         from gputune_flow.workloads import DeviceSpec
 
@@ -96,8 +106,11 @@ def build(
 
 def _prepare(
     asked: "ModelOptions", gpus: tuple[int, ...], share: int, out: Path | None, display: Display
-) -> tuple["Extracted", Path]:
-    """Everything that can refuse the input, before anything is started or written."""
+) -> tuple["Extracted", Path, Callable[[], None]]:
+    """Everything that can refuse the input, before anything is started or written.
+
+    A large model is still being run on its samples: the returned function waits for that.
+    """
     display.waiting("reading the model")
     from gputune_flow.devices.selection import choose_target
     from gputune_flow.kernels.catalog import check_machine
@@ -110,12 +123,14 @@ def _prepare(
     source = extracted.source
     default = default_folder(source.location, extracted.target, extracted.precision)
     out = writable_folder(out or default)
-    check_runs(source, asked.inputs)
+    running = ThreadPoolExecutor(1).submit(check_runs, source, asked.inputs)
+    with suppress(TimeoutError):
+        running.result(_QUICK_CHECK_SECONDS)
     with open_store():  # last, because it makes the store
         pass
     for line in introduction(extracted):
         display.line(line)
-    return extracted, out
+    return extracted, out, running.result
 
 
 def _conclude(reports: dict[Path, "Report"], quiet: bool) -> None:

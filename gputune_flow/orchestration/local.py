@@ -29,10 +29,12 @@ def run_tune(
     out: Path,
     on_progress: Callable[[Progress], None] | None = None,
     on_stage: Callable[[str], None] | None = None,
+    finish_checks: Callable[[], None] = lambda: None,
 ) -> dict[Path, Report]:
     """Each kind of device's folder and report; with one kind, the folder is `out`.
 
-    An incorrect build is reported, not raised. Any thread may call back.
+    An incorrect build is reported, not raised. Any thread may call back. `finish_checks` is
+    called once Prefect has started, and may still refuse the input.
     """
     prepare_environment()
     for name, value in _QUIET.items():
@@ -43,6 +45,7 @@ def run_tune(
         from gputune_flow.orchestration.flows.model_flow import IncorrectError, tune_model
         from gputune_flow.orchestration.flows.run_context import RunContext, in_context
 
+        finish_checks()
         groundwork.begin_the_truth()
         decided = {"target": extracted.target, "precision": extracted.precision}
         model = extracted.options.model_copy(update=decided)

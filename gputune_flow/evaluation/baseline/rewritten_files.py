@@ -15,7 +15,7 @@ from gputune_flow.evaluation.baseline.rewrites import Rewrite, write_rewritten
 from gputune_flow.scratch import scratch_folder
 from gputune_flow.source.model import SourceModel
 
-_PATIENCE_SECONDS = 40.0  # with the transformer optimiser, from when its result is first asked for
+_PATIENCE_SECONDS = 30.0  # with the transformer optimiser, from when its result is first asked for
 _TIMEOUT_SECONDS = 900.0
 _MOST_AT_ONCE = 5
 _CORES_FOR_EACH = 3  # the search compiles on the others
