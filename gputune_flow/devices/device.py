@@ -58,10 +58,10 @@ class Stream(Protocol):
         DeviceError is raised and the stream stays usable.
         """
 
-    def link(self, calls: Sequence[Call]) -> Replay:
+    def link(self, work: Sequence[Call | Copy | Replay]) -> Replay:
         """Like `record`, but with no capture, which would fail another thread's synchronise.
 
-        It is not confined to a share of the GPU.
+        A callable in `work` must be from `record`. It is not confined to a share of the GPU.
         """
 
     def time(self, replay: Replay) -> float:

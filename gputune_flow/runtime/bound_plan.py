@@ -14,6 +14,7 @@ from gputune_flow.runtime.flags import Flags
 from gputune_flow.runtime.segment import SegmentSession, Values, is_on_host, memory_of
 from gputune_flow.runtime.sizing import Sizing
 from gputune_flow.runtime.workspace import Workspace
+from gputune_flow.workloads.sizes import is_fixed
 
 # ONNX Runtime picks its algorithms on the first run and lays out its memory on the second.
 WARM_UP_RUNS = 2
@@ -41,8 +42,7 @@ class BoundPlan:
         # Segments are captured on the first run: warming them up needs an input that is valid.
         self.replay: Replay = self.sequence(plan.steps)
         self._is_settled = not self.segments
-        is_direct = plan.relocatable and workspace.spec.share == 100
-        self._direct = DirectRuns(plan, workspace, self._flags) if is_direct else None
+        self._direct = self._direct_runs()
         self._all_outputs = tuple(range(len(plan.outputs)))
 
     def run(
@@ -138,7 +138,16 @@ class BoundPlan:
             self.workspace.stream.synchronize()
             self._alone = {step: each.try_capture() for step, each in self.segments.items()}
             self.replay = self.sequence(self.plan.steps)
+            self._direct = self._direct_runs()
         self._is_settled = True
+
+    def _direct_runs(self) -> DirectRuns | None:
+        plan, tensors = self.plan, (*self.plan.inputs, *self.plan.outputs)
+        is_one_graph = bool(plan.steps) and all(each.captured for each in self.segments.values())
+        is_placed = all(tensor.address and is_fixed(tensor.shape) for tensor in tensors)
+        if is_one_graph and is_placed and not plan.sizes and self.workspace.spec.share == 100:
+            return DirectRuns(plan, self.replay, self.workspace, self._flags)
+        return None
 
     def _fetch_by_name(self, tensor: TensorSpec, on_device: bool) -> Any:
         workspace = self.workspace

@@ -1,4 +1,4 @@
-"""Run on the caller's GPU arrays themselves, with no copy before or after.
+"""Run on the caller's GPU arrays in one launch: on the arrays themselves, or with their copies.
 
 A graph holds its addresses for good, so each set of addresses needs a graph of its own. That pays
 because GPU allocators hand a serving loop the same few addresses again and again.
@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from gputune_flow.bundle.manifest import Plan
-from gputune_flow.devices.device import Call, Replay
+from gputune_flow.devices.device import Call, Copy, Replay
 from gputune_flow.runtime.device_assets import ALIGNMENT
 from gputune_flow.runtime.flags import Flags
 from gputune_flow.runtime.workspace import Workspace
@@ -23,12 +23,14 @@ MOST_GRAPHS = 16
 MOST_COUNTED = 256
 
 Addresses = tuple[int, ...]  # of the inputs, then of the outputs
+Place = tuple[int, Any]  # a tensor's address in the plan, and the caller's array
 
 
 class DirectRuns:
-    """For a plan that is `relocatable`, on a whole GPU."""
+    """For a plan of fixed shapes that replays as the one graph `whole`, on a whole GPU."""
 
-    def __init__(self, plan: Plan, workspace: Workspace, flags: Flags) -> None:
+    def __init__(self, plan: Plan, whole: Replay, workspace: Workspace, flags: Flags) -> None:
+        self._whole = whole
         self._flags = flags
         self._plan = plan
         self._workspace = workspace
@@ -66,21 +68,23 @@ class DirectRuns:
         self._sightings[key] += 1
         if self._sightings[key] < SIGHTINGS_TO_RECORD:
             return None
-        self._graphs[key] = self._workspace.stream.link(self._calls_on(arrays))
+        plan, workspace = self._plan, self._workspace
+        starts = (workspace.locate(tensor) or 0 for tensor in (*plan.inputs, *plan.outputs))
+        places = list(zip(starts, arrays, strict=True))
+        work = self._calls_on(places) if plan.relocatable else self._between_copies(places)
+        self._graphs[key] = workspace.stream.link(work)
         return self._graphs[key]
 
-    def _calls_on(self, arrays: Sequence[Any]) -> list[Call]:
-        workspace = self._workspace
-        tensors = (*self._plan.inputs, *self._plan.outputs)
-        moves = [
-            (start, array)
-            for tensor, array in zip(tensors, arrays, strict=True)
-            if (start := workspace.locate(tensor))
-        ]
+    def _between_copies(self, places: Sequence[Place]) -> list[Copy | Replay]:
+        count = len(self._plan.inputs)
+        before = [(start, x.data.ptr, x.nbytes) for start, x in places[:count]]
+        after = [(x.data.ptr, start, x.nbytes) for start, x in places[count:]]
+        return [*before, self._whole, *after]
 
+    def _calls_on(self, places: Sequence[Place]) -> list[Call]:
         def moved(address: int) -> int:
-            for start, array in moves:
-                if start <= address < start + array.nbytes:
+            for start, array in places:
+                if start and start <= address < start + array.nbytes:
                     return int(array.data.ptr + address - start)
             return address
 

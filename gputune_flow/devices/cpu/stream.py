@@ -97,8 +97,8 @@ class CpuStream:
 
         return replay
 
-    def link(self, calls: Sequence[Call]) -> Replay:
-        return self.record(calls)
+    def link(self, work: Sequence[Call | Copy | Replay]) -> Replay:
+        return self.record([partial(self.copy, *x) if isinstance(x, tuple) else x for x in work])
 
     def time(self, replay: Replay) -> float:
         start = time.perf_counter()

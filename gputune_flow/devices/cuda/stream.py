@@ -16,14 +16,16 @@ from gputune_flow.garbage import without_garbage_collection
 
 
 class Graph:
-    """A captured graph. It keeps alive the modules and sessions whose kernels it holds."""
+    """It owns `graph`, and keeps alive the modules and sessions whose kernels that holds."""
 
-    def __init__(self, graph: Any, stream: "CudaStream", work: Sequence[Call | Replay]) -> None:
+    def __init__(self, graph: Any, stream: "CudaStream", work: Sequence[object]) -> None:
+        self.nodes = graph
+        weakref.finalize(self, cuda.cuGraphDestroy, graph).atexit = False
         self._executable = checked(cuda.cuGraphInstantiate(graph, 0))
+        weakref.finalize(self, cuda.cuGraphExecDestroy, self._executable).atexit = False
         checked(cuda.cuGraphUpload(self._executable, stream.native))  # or the first launch would
         self._stream = stream
         self._work = tuple(work)
-        weakref.finalize(self, cuda.cuGraphExecDestroy, self._executable).atexit = False
 
     def __call__(self) -> None:
         checked(cuda.cuGraphLaunch(self._executable, self._stream.native))
@@ -83,25 +85,23 @@ class CudaStream:
             if isinstance(error, DeviceError) or not isinstance(error, Exception):
                 raise
             raise DeviceError(f"the work cannot be captured in a CUDA graph: {error}") from error
-        graph = checked(cuda.cuStreamEndCapture(self.native))
-        try:
-            return Graph(graph, self, work)
-        finally:
-            cuda.cuGraphDestroy(graph)
+        return Graph(checked(cuda.cuStreamEndCapture(self.native)), self, work)
 
-    def link(self, calls: Sequence[Call]) -> Replay:
+    def link(self, work: Sequence[Call | Copy | Replay]) -> Replay:
         early = cuda.CUgraphEdgeData()
         early.from_port = cuda.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
         early.type = int(cuda.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC)
         graph = checked(cuda.cuGraphCreate(0))
         try:
-            nodes = [x.binary.add_to_graph(x.launch, x.addresses, graph) for x in calls]
-            for (before, node), call in zip(pairwise(nodes), calls[1:], strict=True):
-                edge = [early] if call.launch.starts_early else None
+            nodes = [(item, _add_node(graph, item)) for item in work]
+            for (earlier, before), (item, node) in pairwise(nodes):
+                starts_early = isinstance(item, Call) and item.launch.starts_early
+                edge = [early] if starts_early and isinstance(earlier, Call) else None
                 checked(cuda.cuGraphAddDependencies(graph, [before], [node], edge, 1))
-            return Graph(graph, self, calls)
-        finally:
+        except BaseException:
             cuda.cuGraphDestroy(graph)
+            raise
+        return Graph(graph, self, work)
 
     def _queue(self, work: Sequence[Call | Replay]) -> None:
         follows_our_kernel = False
@@ -122,6 +122,21 @@ class CudaStream:
 
     def synchronize(self) -> None:
         checked(cuda.cuStreamSynchronize(self.native))
+
+
+def _add_node(graph: Any, item: Call | Copy | Replay) -> Any:
+    """As yet with no edges."""
+    if isinstance(item, Call):
+        return item.binary.add_to_graph(item.launch, item.addresses, graph)
+    if isinstance(item, tuple):
+        copy = cuda.CUDA_MEMCPY3D()
+        copy.dstMemoryType = copy.srcMemoryType = cuda.CUmemorytype.CU_MEMORYTYPE_DEVICE
+        copy.dstDevice, copy.srcDevice, copy.WidthInBytes = item
+        copy.Height = copy.Depth = 1
+        context = checked(cuda.cuCtxGetCurrent())
+        return checked(cuda.cuGraphAddMemcpyNode(graph, None, 0, copy, context))
+    assert isinstance(item, Graph)
+    return checked(cuda.cuGraphAddChildGraphNode(graph, None, 0, item.nodes))
 
 
 def _destroy(stream: Any, events: Sequence[Any]) -> None:
