@@ -128,7 +128,7 @@ def _translate_node(
         )
     needed = [value for value in node.outputs if value.uses() or value.is_graph_output()]
     for value in dict.fromkeys((node.outputs[0], *needed)):
-        if reason := tensors.obstacle(value):
+        if value.name and (reason := tensors.obstacle(value)):  # an LSTM's first may be left out
             raise UnsupportedError(reason)
     try:
         translated = translation(OnnxCall(node, opset, node_for, products))

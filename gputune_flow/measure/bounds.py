@@ -18,6 +18,7 @@ from gputune_flow.workloads import (
     Expression,
     Matmul,
     Normalize,
+    Recurrence,
     Reduce,
     Scan,
     Scatter,
@@ -95,7 +96,7 @@ def _result_error(workload: Workload, inputs: Arrays, result: np.ndarray) -> np.
             rows = inputs[0].astype(np.float32)  # nearly equal elements magnify rounding
             spread = rows.var(-1, keepdims=True) + epsilon
             scale = 1 + 0.01 * np.square(rows.mean(-1, keepdims=True)) / spread
-        case Normalize():
+        case Normalize() | Recurrence():
             scale = 1.0
         case Reduce(mode="product") | Scatter(mode="mul"):
             scale = 1e-30

@@ -26,6 +26,7 @@ from gputune_flow.workloads import (
     Matmul,
     Operand,
     Pool,
+    Recurrence,
     Scatter,
     Workload,
 )
@@ -141,7 +142,7 @@ def _random_values(
     values = generator.random(count, np.float32)
     values += 0.125 if positive else -0.5
     scale = 1.0 if positive else math.sqrt(12)  # a variance of 1
-    if isinstance(operation, Conv | Matmul) and index == 1:
+    if isinstance(operation, Conv | Matmul | Recurrence) and index == 1:
         scale /= largest(workload.depth) ** (1 if positive else 0.5)
     elif isinstance(operation, Attention) and index == 0:
         scale *= 2 / math.sqrt(largest(operand.shape[-1]))

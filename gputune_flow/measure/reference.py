@@ -15,6 +15,7 @@ from gputune_flow.workloads import (
     Matmul,
     Normalize,
     Pool,
+    Recurrence,
     Reduce,
     Scan,
     Scatter,
@@ -137,6 +138,8 @@ def operate(workload: Workload, inputs: Arrays) -> np.ndarray | None:
             return _ranked(own[0], operation.largest)[..., : as_fixed(workload.shape)[-1]]
         case Scatter():
             return _scatter(operation, *own)
+        case Recurrence():
+            return _recur(operation, *own)[..., : as_fixed(workload.shape)[-1]]
         case Normalize():
             return _normalize(operation, own[0])
         case Attention():
@@ -239,6 +242,36 @@ def _pool(pool: Pool, image: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     for _, read, fed in _taps(pool, pool.window, image.shape[2:], shape[2:]):
         result[fed] = combine(result[fed], image[read])
     return result
+
+
+def _recur(
+    operation: Recurrence,
+    given: np.ndarray,
+    weights: np.ndarray,
+    first_hidden: np.ndarray,
+    first_cells: np.ndarray,
+    active: np.ndarray | None = None,
+) -> np.ndarray:
+    """The hidden and the cell states, side by side."""
+    batch, directions, steps, _ = given.shape
+    states = np.empty((batch, directions, steps, 2 * weights.shape[-1]), np.float32)
+    for way in range(directions):
+        state = np.concatenate([first_hidden[:, way], first_cells[:, way]], -1)
+        for time in range(steps)[:: -1 if way or operation.reverse else 1]:
+            hidden, cells = np.split(state, 2, -1)
+            fed, product = given[:, way, time], hidden @ weights[way].T
+            gates = np.split(special.expit(fed + product), operation.gates, -1)
+            last = np.s_[:, -hidden.shape[-1] :]
+            if operation.mode == "lstm":
+                cells = gates[2] * cells + gates[0] * np.tanh(fed[last] + product[last])
+                hidden = gates[1] * np.tanh(cells)
+            else:
+                candidate = np.tanh(fed[last] + gates[1] * (product[last] + cells))
+                hidden = (1 - gates[0]) * candidate + gates[0] * hidden
+            changes = True if active is None else active[:, time, None] > 0
+            state = np.where(changes, np.concatenate([hidden, cells], -1), state)
+            states[:, way, time] = state
+    return states
 
 
 def _normalize(operation: Normalize, rows: np.ndarray) -> np.ndarray:

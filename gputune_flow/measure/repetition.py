@@ -6,12 +6,12 @@ lines up with them, and a kernel that reads or writes the wrong place is still c
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gputune_flow.workloads import Attention, Conv, Matmul, Operand, Pool, Workload
+from gputune_flow.workloads import Attention, Conv, Matmul, Operand, Pool, Recurrence, Workload
 from gputune_flow.workloads.operations import AlongRows
 from gputune_flow.workloads.sizes import as_fixed
 
@@ -85,9 +85,11 @@ def _repeating_axes(workload: Workload) -> Iterator[_Followers]:
             yield own | dict.fromkeys(range(operation.arity, count), (axis, result))
 
 
-def _own_followers(workload: Workload, axis: int) -> range:
+def _own_followers(workload: Workload, axis: int) -> Sequence[int]:
     """The operation's inputs that have this axis of the result; none if it mixes positions."""
     operation, from_end = workload.operation, len(workload.shape) - axis
+    if isinstance(operation, Recurrence):
+        return [] if axis else [0, *range(2, operation.arity)]
     if from_end == 1 and isinstance(operation, AlongRows | Attention):
         return range(0)
     if from_end == 1 and isinstance(operation, Matmul):

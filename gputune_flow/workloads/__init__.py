@@ -12,6 +12,7 @@ from gputune_flow.workloads.operations import (
     Normalize,
     Operation,
     Pool,
+    Recurrence,
     Reduce,
     Scan,
     Scatter,

@@ -9,31 +9,35 @@ largest value takes 8-bit integers. Products of integers are exact in int32, and
 zero points belong to the epilogue.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, TypeVar
 
 from pydantic import Field
 
 from gputune_flow.workloads.expression import RESULT, Expression, ValueType
 from gputune_flow.workloads.sizes import Size
 
-Pair = tuple[int, int]
+Spatial = tuple[int, ...]  # a value for each spatial axis; there are two or three
+Item = TypeVar("Item")
 
 BLOCK_UNIT = 8  # so that a block of codes fills whole 32-bit words
+MOST_HIDDEN_UNITS = 512  # of a Recurrence: the weights of more would not stay near its arithmetic
 
 
 @dataclass(frozen=True)
 class Conv:
     """Image [N, C, H, W] and weights [groups, O / groups, C / groups, R, S] give [N, O, P, Q].
 
+    A volume has a third spatial axis before those two.
     Along each spatial axis, `image = result * stride + tap * dilation - pad`. When transposed,
     `image` and `result` swap places in that equation. Positions outside the image count as 0,
     or if `filled` as a third input: a scalar of the image's type, such as its zero point.
     """
 
-    strides: Pair = (1, 1)
-    pads: tuple[Size, Size] = (0, 0)  # top and left; the result's shape implies the other two
-    dilations: Pair = (1, 1)
+    strides: Spatial = (1, 1)
+    pads: tuple[Size, ...] = (0, 0)  # before each axis; the result's shape implies those after
+    dilations: Spatial = (1, 1)
     transposed: bool = False
     filled: bool = False
     kind: Literal["conv"] = "conv"
@@ -65,14 +69,15 @@ class Matmul:
 class Pool:
     """The largest value or the sum in each window: [N, C, H, W] gives [N, C, P, Q].
 
-    Positions outside the image are skipped. An average divides the sum in its epilogue.
+    A volume has a third spatial axis. Positions outside the image are skipped. An average divides
+    the sum in its epilogue.
     """
 
     mode: Literal["max", "sum"]
-    window: Pair
-    strides: Pair = (1, 1)
-    pads: tuple[Size, Size] = (0, 0)  # top and left
-    dilations: Pair = (1, 1)
+    window: Spatial
+    strides: Spatial = (1, 1)
+    pads: tuple[Size, ...] = (0, 0)  # before each axis
+    dilations: Spatial = (1, 1)
     kind: Literal["pool"] = "pool"
     arity: ClassVar[int] = 1
 
@@ -153,6 +158,32 @@ class Attention:
 
 
 @dataclass(frozen=True)
+class Recurrence:
+    """The hidden state of an LSTM or a GRU after each step: [B, directions, T, H].
+
+    Its inputs are what the layer's input adds to the gates, [B, directions, T, gates * H]; constant
+    weights [directions, gates * H, H]; the first hidden state [B, directions, H]; and likewise an
+    LSTM's first cell state, or the bias that a GRU adds under its reset gate. Gates come in ONNX's
+    order. If the result's last axis is 2 * H, the cell state follows the hidden one. The second
+    direction runs backwards. If `masked`, a step changes nothing unless a fifth input [B, T] is
+    positive.
+    """
+
+    mode: Literal["lstm", "gru"]
+    reverse: bool = False  # the first direction runs backwards
+    masked: bool = False
+    kind: Literal["recurrence"] = "recurrence"
+
+    @property
+    def arity(self) -> int:
+        return 4 + self.masked
+
+    @property
+    def gates(self) -> int:
+        return 4 if self.mode == "lstm" else 3
+
+
+@dataclass(frozen=True)
 class Elementwise:
     """No operation, only an epilogue: arithmetic, copies, casts, layout changes and lookups."""
 
@@ -162,9 +193,29 @@ class Elementwise:
 
 AlongRows = Normalize | Scan | TopK | Scatter  # these work along the last axis
 Operation = Annotated[
-    Conv | Matmul | Pool | Reduce | Scan | TopK | Scatter | Normalize | Attention | Elementwise,
+    Conv
+    | Matmul
+    | Pool
+    | Reduce
+    | Scan
+    | TopK
+    | Scatter
+    | Normalize
+    | Attention
+    | Recurrence
+    | Elementwise,
     Field(discriminator="kind"),
 ]
+
+
+def channels_last(rank: int) -> tuple[int, ...]:
+    """The axes of an image or a volume, in the order that convs and pools are fast on."""
+    return (0, *range(2, rank), 1)
+
+
+def in_three_axes(values: Sequence[Item], filler: Item) -> tuple[Item, ...]:
+    """An image is a volume of one plane."""
+    return (*[filler] * (3 - len(values)), *values)
 
 
 def result_type(operation: Operation, first_input: ValueType) -> ValueType:

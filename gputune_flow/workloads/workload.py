@@ -18,6 +18,7 @@ from gputune_flow.workloads.operations import (
     Matmul,
     Operation,
     Pool,
+    Recurrence,
     Reduce,
     TopK,
     result_type,
@@ -98,6 +99,8 @@ class Workload:
                 return math.prod(self.inputs[0].shape[len(self.shape) :])
             case Attention():
                 return self.inputs[1].shape[-2]
+            case Recurrence():
+                return self.inputs[1].shape[-1]
             case TopK():
                 return -(-largest(self.inputs[0].shape[-1]) // largest(self.shape[-1]))
         return 1
@@ -114,6 +117,8 @@ class Workload:
                 return 2 * terms
             case Attention():
                 return 2 * (terms + math.prod(self.inputs[0].shape) * self.depth)
+            case Recurrence():
+                return 2 * largest(math.prod(self.inputs[0].shape) * self.depth)
         return terms
 
     @property

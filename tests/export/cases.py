@@ -26,7 +26,7 @@ def rows(*batches, width=16):
 
 def around(name):
     feeds = [{"x": normal(1, 8, 4, 4, 4, seed=k), "k": np.array([k])} for k in (1, 2, 3)]
-    weights = {"filters": (32, 8, 3, 3, 3)} if "conv" in name else {}
+    weights = {"gains": (14, 8, 4, 4, 4)} if "weights" in name else {}
     return Case(AROUND.format(MIDDLES[name][0]), feeds, weights)
 
 

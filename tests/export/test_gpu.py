@@ -64,7 +64,7 @@ def test_bound_runs_follow_their_inputs_at_each_size(exported, own_graph):
 
 
 def test_a_segment_is_captured_with_the_kernels_around_it(exported):
-    case = exported("3-D conv", "cuda")
+    case = exported("weights between nodes", "cuda")
     session = cuda_session(case.folder, enable_cuda_graph="1")
     binding, inputs, results = bound(session, *case.runs[0])
     for feed, outputs in case.runs * 2:

@@ -21,11 +21,11 @@ def lowered(folder, text, feeds):
 
 def test_light_nodes_between_fallback_nodes_join_their_segment():
     g = Builder()
-    volume = g.conv(g.Relu(g.conv(g.Neg(g.input(1, 2, 4, 4, 4)), 3)), 2)
+    volume = g.conv(g.Relu(g.conv(g.Neg(g.input(1, 2, 3, 3, 3, 3)), 3)), 2)
     program = g.check(g.linear(g.Flatten(volume), 8))
     assert kinds(program) == ["elementwise", "segment", "elementwise", "matmul"]
     assert reasons(program) == {
-        "Conv": "kernels take 1 or 2 spatial axes, not 3",
+        "Conv": "kernels take 1 to 3 spatial axes, not 4",
         "Relu": "it lies between nodes that run in ONNX Runtime",
     }
 

@@ -20,6 +20,7 @@ from gputune_flow.workloads import (
     Normalize,
     Operand,
     Pool,
+    Recurrence,
     Reduce,
     Scan,
     Scatter,
@@ -28,6 +29,7 @@ from gputune_flow.workloads import (
     constant,
     read,
 )
+from gputune_flow.workloads.operations import channels_last
 
 PRECISIONS = ("fp32", "tf32", "fp16")
 NHWC = (0, 2, 3, 1)
@@ -66,7 +68,9 @@ def per_axis(shape, axis, dtype="float32"):
 def _fused(operation, inputs, output, precision, epilogue, channel_axis):
     bias = per_axis(output.shape, channel_axis)
     biased = op("add", RESULT, read(2))
-    residual = Operand.dense(output.shape, output.dtype, NHWC if channel_axis == 1 else None)
+    residual = Operand.dense(
+        output.shape, output.dtype, channels_last(len(output.shape)) if channel_axis == 1 else None
+    )
     more, expressions = {
         "none": ((), (RESULT,)),
         "relu": ((bias,), (op("max", biased, 0.0),)),
@@ -85,8 +89,9 @@ def conv(
 ):  # fmt: skip
     """`pads` are top, left, bottom and right; `orders` the image's and the result's layouts."""
     dtype, size = storage(precision), []
-    for axis in (0, 1):
-        reach, padding = (window[axis] - 1) * dilations[axis] + 1, pads[axis] + pads[axis + 2]
+    rank = len(window)
+    for axis in range(rank):
+        reach, padding = (window[axis] - 1) * dilations[axis] + 1, pads[axis] + pads[axis + rank]
         if transposed:
             size.append((image[2 + axis] - 1) * strides[axis] + reach - padding)
         else:
@@ -96,14 +101,19 @@ def conv(
         return sliced(shape, dtype, order, 1) if slices else Operand.dense(shape, dtype, order)
 
     weights = (groups, filters // groups, image[1] // groups, *window)
-    weight_order = (0, 2, 1, 3, 4) if transposed else None
+    weight_order = (0, 2, 1, *range(3, 3 + rank)) if transposed else None
     inputs = (
         view(image, image_dtype or dtype, orders[0]),
         Operand.dense(weights, dtype, weight_order, constant=constant_weights),
     )
     output = view((image[0], filters, *size), dtype, orders[1])
-    operation = Conv(strides, pads[:2], dilations, transposed)
+    operation = Conv(strides, pads[:rank], dilations, transposed)
     return _fused(operation, inputs, output, precision, epilogue, 1)
+
+
+def conv_3d(precision, image, filters, window, strides=(1, 1, 1), pads=(0,) * 6, **options):
+    options = {"dilations": (1, 1, 1), "orders": (channels_last(5),) * 2} | options
+    return conv(precision, image, filters, window, strides, pads, **options)
 
 
 def matmul(
@@ -184,6 +194,13 @@ def _convs(p):
                                   transposed=True),
         "run_time_weights": conv(p, (1, 16, 5, 5), 24, pads=same, constant_weights=False),
         "slices": conv(p, (1, 16, 5, 6), 16, pads=same, slices=True, epilogue="two_outputs"),
+        "3d": conv_3d(p, (2, 64, 3, 4, 5), 16, (3, 2, 2), (2, 1, 2), (1, 0, 1, 1, 1, 0),
+                      dilations=(1, 2, 1), epilogue="residual"),
+        "3d_stem": conv_3d(p, (1, 3, 7, 6, 9), 8, (2, 3, 3), (1, 2, 2), (2, 1, 0, 0, 1, 1),
+                           dilations=(2, 1, 1), orders=(None, None)),
+        "3d_depthwise": conv_3d(p, (2, 8, 5, 4, 6), 8, (3, 2, 3), (2, 1, 1), (1,) * 6, groups=8),
+        "3d_transposed": conv_3d(p, (2, 8, 3, 2, 3), 6, (3, 2, 2), (2, 2, 1), (1, 0, 0, 0, 1, 0),
+                                 transposed=True),
     }  # fmt: skip
 
 
@@ -219,6 +236,8 @@ def _pools(p):
         "max": pool(Pool("max", (3, 3), (2, 2), (1, 1)), (1, 16, 9, 9), (5, 5)),
         "max_ceil_dilated": pool(Pool("max", (2, 3), (2, 2), (0, 1), (2, 1)), (2, 5, 8, 7), (4, 4),
                                  NCHW),
+        "max_3d": pool(Pool("max", (3, 2, 2), (2, 1, 2), (1, 0, 1), (1, 2, 1)), (2, 8, 5, 5, 4),
+                       (3, 3, 3), channels_last(5)),
         "average": pool(Pool("sum", (2, 2), (2, 2)), (1, 72, 6, 6), (3, 3), divisor=4.0),
         "average_padded": pool(Pool("sum", (3, 3), pads=(1, 1)), (2, 7, 5, 4), (5, 4),
                                divisor="table"),
@@ -332,6 +351,28 @@ def _attentions(p):
     }  # fmt: skip
 
 
+def recurrence(precision, operation, sizes, with_cells=False):
+    """`sizes` are the batch, the directions, the steps and the hidden units."""
+    (batch, directions, steps, hidden), dtype = sizes, storage(precision)
+    width, state = operation.gates * hidden, (batch, directions, hidden)
+    inputs = (
+        Operand.dense((*sizes[:3], width), dtype, (2, 0, 1, 3)),
+        Operand.dense((directions, width, hidden), dtype, constant=True),
+        Operand.dense(state, "float32", (1, 0, 2)),
+        Operand.dense(state[1:], "float32", constant=True).broadcast(state),
+        Operand.dense((batch, steps), dtype),
+    )
+    output = Operand.dense((*sizes[:3], hidden * (1 + with_cells)), dtype, (2, 0, 1, 3))
+    return Workload(operation, inputs[: operation.arity], (output,), precision=precision)
+
+
+def _recurrences(p):
+    return {
+        "lstm": recurrence(p, Recurrence("lstm"), (3, 2, 5, 37), with_cells=True),
+        "gru_masked": recurrence(p, Recurrence("gru", True, masked=True), (9, 1, 4, 16)),
+    }
+
+
 def _elementwise(p):
     dtype, dense, a, b, c = storage(p), Operand.dense, read(0), read(1), read(2)
 
@@ -395,7 +436,7 @@ def _elementwise(p):
 def samples(precision):
     """Workloads by name. A name starts with the kind, and is the same in every precision."""
     kinds = (_convs, _matmuls, _pools, _reductions, _selections)
-    kinds += (_normalizations, _attentions, _elementwise)
+    kinds += (_normalizations, _attentions, _recurrences, _elementwise)
     return {
         f"{workload.kind}_{name}": workload
         for kind in kinds

@@ -79,6 +79,15 @@ TEXT_BLOCKS = {  # on [batch, seq, 16]
         Y, $keys, $values = com.microsoft.GroupQueryAttention
             <num_heads = 1, kv_num_heads = 1, do_rotary = 1>
             (X, X, X, "", "", $lengths, $total, [300, 8]w, [300, 8]w)""",
+    "lstm": """$t = Transpose<perm = [1, 0, 2]>(X)
+        $all, $h, $c = LSTM<hidden_size = 8, direction = "bidirectional">
+            ($t, [2, 32, 16]w, [2, 32, 8]w, [2, 64]w)
+        $last = Mul($h, $c) $sum = Add($all, $last) $back = Transpose<perm = [2, 0, 1, 3]>($sum)
+        Y = Reshape($back, [0, 0, 16]i)""",
+    "gru": """$t = Transpose<perm = [1, 0, 2]>(X) $first = ReduceMax($t, [0]i)
+        $all, $h = GRU<hidden_size = 16, linear_before_reset = 1>
+            ($t, [1, 48, 16]w, [1, 48, 16]w, [1, 96]w, "", $first)
+        $sum = Add($all, $h) $flat = Squeeze($sum, [1]i) Y = Transpose<perm = [1, 0, 2]>($flat)""",
     "in_onnx_runtime": "$n = LpNormalization<axis = 1>(X) Y = Add($n, X)",
 }
 IMAGE_BLOCKS = {  # on [batch, 8, height, width]
@@ -102,6 +111,11 @@ IMAGE_BLOCKS = {  # on [batch, 8, height, width]
     "warped": """$flow = Conv(X, [2, 8, 1, 1]w) $grid = Transpose<perm = [0, 2, 3, 1]>($flow)
         Y = GridSample(X, $grid)""",
     "mirrored": 'Y = Pad<mode = "reflect">(X, [0, 0, 1, 0, 0, 0, 1, 0]i)',
+    "volume": """$plane = Unsqueeze(X, [2]i) $t = Tanh($plane) $v = Concat<axis = 2>($plane, $t, $t)
+        $turned = Transpose<perm = [0, 1, 3, 2, 4]>($v)
+        $c = Conv<pads = [1, 0, 1, 1, 0, 1], strides = [2, 1, 1]>($turned, [8, 8, 3, 2, 3]w)
+        $p = AveragePool<kernel_shape = [3, 2, 1], pads = [1, 0, 0, 1, 0, 0]>($c)
+        Y = Squeeze($p, [3]i)""",
     "softmax_over_width": "Y = Softmax(X)",
 }
 FAMILIES = {

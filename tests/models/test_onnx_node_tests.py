@@ -23,7 +23,7 @@ NEWEST_IR_THAT_RUNS = 11
 OPSETS_THAT_RUN = (7, 25)
 WITH_NO_CASE_THAT_IS_LOWERED = {
     *("Cast", "ConstantOfShape", "Einsum", "LayerNormalization", "Range", "ReduceLogSumExp"),
-    *("SimplifiedLayerNormalization", *(name for name in TRANSLATIONS if "." in name)),
+    *("GRU", "SimplifiedLayerNormalization", *(name for name in TRANSLATIONS if "." in name)),
 }
 
 

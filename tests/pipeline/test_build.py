@@ -30,13 +30,13 @@ SPEC = DeviceSpec("cpu")
 
 
 def test_shapes_share_the_weights_of_kernels_and_segments(tmp_path):
-    text = """both (float[batch, 8, 3, 3, 3] x) => (float[batch, 64] y) {
+    text = """both (float[batch, 8, 1, 3, 3, 3] x) => (float[batch, 64] y) {
         volume = Conv(x, filters)
         flat = Flatten(volume)
         y = MatMul(flat, matrix)
     }"""
     source = save_model(
-        tmp_path / "m.onnx", text, {"filters": (32, 8, 3, 3, 3), "matrix": (32, 64)}
+        tmp_path / "m.onnx", text, {"filters": (32, 8, 1, 3, 3, 3), "matrix": (32, 64)}
     )
     bundle = build(source, tmp_path / "m.gputune", dim=("batch=32,64",))
     small, large = read_manifest(bundle).plans
@@ -46,7 +46,7 @@ def test_shapes_share_the_weights_of_kernels_and_segments(tmp_path):
     with zipfile.ZipFile(bundle) as archive:
         assert len(set(archive.namelist())) == len(archive.namelist())
     model = gputune_flow.load(bundle)
-    for feed in ({"x": normal(batch, 8, 3, 3, 3)} for batch in (32, 64)):
+    for feed in ({"x": normal(batch, 8, 1, 3, 3, 3)} for batch in (32, 64)):
         assert_same(model.run(None, feed), truth(source, feed))
 
 

@@ -235,13 +235,14 @@ def test_a_classifier_with_strings_and_maps_is_verified_from_its_bundle(tmp_path
 )
 def test_segments_are_optimised_only_if_shown_to_be_correct(tmp_path, more, tolerance, optimised):
     # ONNX Runtime folds the gains into the weights, which rounds differently.
-    text = f"""cube (float[1, 8, 4, 4, 4] x) => (float[1, 8, 4, 4, 4] y, float[1, 8, 4, 4, 4] z) {{
+    tensor = "float[1, 8, 2, 2, 4, 4]"  # no kernel takes four spatial axes
+    text = f"""cube ({tensor} x) => ({tensor} y, {tensor} z) {{
         filtered = Conv(x, w)
         scaled = Mul(filtered, gains)
         y = Conv(scaled, w)
         z = {more}(x)
     }}"""
-    weights = {"w": (8, 8, 1, 1, 1), "gains": (8, 1, 1, 1)}
+    weights = {"w": (8, 8, 1, 1, 1, 1), "gains": (8, 1, 1, 1, 1)}
     model = save_model(tmp_path / "m.onnx", text, weights)
     report = run_build(extract_from(model, tolerance=tolerance), CPU, None, [], tmp_path)
     with open_bundle(report.bundle) as bundle:

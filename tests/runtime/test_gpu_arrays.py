@@ -175,7 +175,9 @@ def test_outputs_that_share_memory_with_something_else(tmp_path, target, arrays)
 def test_a_plan_with_a_segment_takes_its_copies_into_one_graph(
     tmp_path, target, arrays, monkeypatch
 ):
-    text = "g (float[1, 8, 8, 8] x) => (float[1, 8, 8, 8] y) { a = LRN<size = 3>(x) y = Tanh(a) }"
+    text = (
+        "g (float[1, 8, 8, 8] x) => (float[1, 8, 8, 8] y) { a = Shrink<bias = 0.1>(x) y = Tanh(a) }"
+    )
     source = save_model(tmp_path / "m.onnx", text)
     engine = load_engine(build(source, tmp_path / "m.gputune", target))
     model, plan, x = Model(engine), engine.streams[0][0], arrays.empty((1, 8, 8, 8), "float32")

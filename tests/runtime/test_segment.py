@@ -19,7 +19,12 @@ AROUND = """around (float[1, 8, 4, 4, 4] x, int64[1] k) => (float[a, b, c, d, e]
     y = Sigmoid(middle)
 }}"""
 MIDDLES = {
-    "3-D conv": ("middle = Conv(before, filters)", True),
+    "weights between nodes": (
+        """shrunk = Shrink<bias = 0.1, lambd = 0.1>(before)
+        scaled = Mul(shrunk, gains)
+        middle = Shrink<bias = 0.1, lambd = 0.1>(scaled)""",
+        True,
+    ),
     "no CUDA kernel": ("signs = Asinh(before)\n middle = Hardmax(signs)", False),
     "an input read on the host": ("at = Squeeze(k)\n middle = CumSum(before, at)", False),
     "a host input from the caller": ("middle = Trilu(before, k)", False),
@@ -36,7 +41,7 @@ MIDDLES = {
 
 
 def around(folder, name, target="cpu"):
-    weights = {"filters": (32, 8, 3, 3, 3)} if "conv" in name else {}
+    weights = {"gains": (14, 8, 4, 4, 4)} if "weights" in name else {}
     source = save_model(folder / "m.onnx", AROUND.format(MIDDLES[name][0]), weights)
     return source, load_engine(build(source, folder / "m.gputune", target))
 
@@ -67,13 +72,13 @@ def test_a_failed_capture_leaves_pieces_around_the_segment(tmp_path, monkeypatch
         return record(stream, work)
 
     monkeypatch.setattr(CpuStream, "record", refuse_segments)
-    source, engine = around(tmp_path, "3-D conv")
+    source, engine = around(tmp_path, "weights between nodes")
     assert_follows_its_inputs(source, engine)
     assert [segment.captured for segment in engine.streams[0][0].segments.values()] == [False]
 
 
 def test_a_launch_starts_early_only_after_another_launch(tmp_path, monkeypatch):
-    source, engine = around(tmp_path, "3-D conv")
+    source, engine = around(tmp_path, "weights between nodes")
     assert_follows_its_inputs(source, engine)
     bound = engine.streams[0][0]
     before, segment, after = (

@@ -7,11 +7,11 @@ from itertools import accumulate
 from gputune_flow.graph import views
 from gputune_flow.graph.fusion.buffers import BufferTable, Place
 from gputune_flow.graph.fusion.grouping import FusedGroup, Transfer, Unit
-from gputune_flow.graph.fusion.needs import CHANNELS_LAST
 from gputune_flow.graph.fusion.terms import Read
 from gputune_flow.graph.layout import Layout
 from gputune_flow.graph.nodes import Concat, Node
 from gputune_flow.workloads import Conv, Matmul, Pool
+from gputune_flow.workloads.operations import channels_last
 from gputune_flow.workloads.sizes import Size
 
 Slot = tuple[Concat, int]  # one part of a Concat
@@ -122,6 +122,7 @@ class Concats:
         return place
 
     def _allocate(self, concat: Concat) -> Place:
-        is_image = len(concat.shape) == 4 and concat in self._spatial
-        order = CHANNELS_LAST if is_image and not self._leaves_kernels(concat) else None
+        rank = len(concat.shape)
+        is_image = rank in (4, 5) and concat in self._spatial
+        order = channels_last(rank) if is_image and not self._leaves_kernels(concat) else None
         return self._memory.allocate(Layout.dense(concat.shape, order), self._types[concat])

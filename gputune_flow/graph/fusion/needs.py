@@ -8,12 +8,20 @@ from gputune_flow.graph.fusion.buffers import Place
 from gputune_flow.graph.fusion.grouping import FusedGroup
 from gputune_flow.graph.layout import Axes, Layout
 from gputune_flow.graph.nodes import Constant
-from gputune_flow.workloads import Attention, Conv, Elementwise, Matmul, Pool, Reduce, TopK
+from gputune_flow.workloads import (
+    Attention,
+    Conv,
+    Elementwise,
+    Matmul,
+    Pool,
+    Recurrence,
+    Reduce,
+    TopK,
+)
 from gputune_flow.workloads.operand import POINTER_ALIGNMENT
-from gputune_flow.workloads.operations import AlongRows
+from gputune_flow.workloads.operations import AlongRows, channels_last
 from gputune_flow.workloads.sizes import largest
 
-CHANNELS_LAST = (0, 2, 3, 1)
 _TOKENS_BEFORE_HEADS = (0, 2, 1, 3)
 # A run of fewer elements fills no vector, so no copy would make it fast. A stem conv is one.
 _SHORTEST_FAST_RUN = 8
@@ -57,7 +65,7 @@ def _need_of(kernel: FusedGroup, index: int, dtype: str) -> Need:
     read = kernel.operands[index]
     last = len(kernel.shape) - 1
     match kernel.operation:
-        case Conv() | Matmul() if index == 1 and isinstance(read.source, Constant):
+        case Conv() | Matmul() | Recurrence() if index == 1 and isinstance(read.source, Constant):
             return Need(dtype=dtype)  # the template repacks it
         case Conv():
             fast_axes: Axes = (1,) if index == 0 else (2,)
@@ -67,7 +75,7 @@ def _need_of(kernel: FusedGroup, index: int, dtype: str) -> Need:
             fast_axes = (last,)
         case Reduce(gives_position=True) | TopK() if read.source.type == "float":
             return Need(dtype="float32")  # float16 would make ties of close values
-        case Reduce():
+        case Reduce() | Recurrence():
             return Need()
         case _:
             return epilogue_need(kernel)
@@ -86,7 +94,7 @@ def epilogue_need(kernel: FusedGroup) -> Need:
 def natural_order(kernel: FusedGroup, inputs: list[Place]) -> Axes:
     """The layout that a kernel writes best. With a free choice, it follows its input."""
     if isinstance(kernel.operation, Conv | Pool):
-        return CHANNELS_LAST
+        return channels_last(len(kernel.shape))
     if isinstance(kernel.operation, Attention):
         return _TOKENS_BEFORE_HEADS
     rank = len(kernel.shape)

@@ -11,6 +11,7 @@ from gputune_flow.graph.ops import (
     pooling,
     quantization,
     quantized_products,
+    recurrence,
     reduction,
     sizes,
 )

@@ -23,7 +23,7 @@ def convolved(call: OnnxCall, image: Node, weights: Node) -> Node:
     groups = call.attribute("group", 1)
     weights = reshape(weights, (groups, weights.shape[0] // groups, weights.shape[1], *window.taps))
     if transposed:
-        weights = permute(weights, (0, 2, 1, 3, 4))
+        weights = permute(weights, (0, 2, 1, *range(3, len(weights.shape))))
     if (groups * weights.shape[2], groups * weights.shape[1]) != (image.shape[1], shape[1]):
         raise ValueError("the weights are for other channels")
     operation = Conv(window.strides, window.pads_before, window.dilations, transposed)

@@ -1,5 +1,7 @@
 """Pools over a sliding window."""
 
+from functools import reduce
+
 import numpy as np
 
 from gputune_flow.graph import tensors
@@ -32,7 +34,8 @@ def _pooled(call: OnnxCall, image: Node) -> Node:
     if any(window.skipped):
         raise UnsupportedError("its automatic padding is negative")
     image = reshape(image, planar(image.shape))
-    counts = [_counted_taps(call, window, axis, image.shape, planar(shape)) for axis in (0, 1)]
+    axes = range(len(window.taps))
+    counts = [_counted_taps(call, window, axis, image.shape, planar(shape)) for axis in axes]
     is_average = call.node.op_type == "AveragePool"
     operation = Pool(
         "sum" if is_average else "max",
@@ -43,8 +46,8 @@ def _pooled(call: OnnxCall, image: Node) -> Node:
     )
     result = compute(operation, planar(shape), image)
     if is_average:
-        rows, columns = (along(count, axis, 2) for axis, count in enumerate(counts))
-        shares = precomputed(apply("exact_div", 1, apply("to_float", rows * columns)))
+        taps = reduce(Node.__mul__, (along(counts[axis], axis, len(axes)) for axis in axes))
+        shares = precomputed(apply("exact_div", 1, apply("to_float", taps)))
         if isinstance(shares, Constant) and np.ptp(shares.array) == 0:
             shares = literal(shares.array.flat[0])
         result *= shares

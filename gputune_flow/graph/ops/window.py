@@ -6,34 +6,34 @@ from typing import TypeVar
 
 from gputune_flow.graph.layout import Shape
 from gputune_flow.graph.ops.call import OnnxCall, UnsupportedError
-from gputune_flow.workloads.operations import Pair
+from gputune_flow.workloads.operations import Spatial
 from gputune_flow.workloads.sizes import Size, maximum
 
-Margins = tuple[Size, Size]
+Margins = tuple[Size, ...]
 Item = TypeVar("Item", bound=Size)
 
 
 @dataclass(frozen=True)
 class Window:
-    taps: Pair
-    strides: Pair
-    dilations: Pair
+    taps: Spatial
+    strides: Spatial
+    dilations: Spatial
     pads_before: Margins
     pads_after: Margins
     skipped: Margins  # positions at the image's start, before the first window
 
 
 def planar(shape: Shape) -> Shape:
-    """[N, C, W] as [N, C, 1, W]."""
-    return (*shape[:2], *_pair(shape[2:], 1))
+    """[N, C, W] as [N, C, 1, W]. Other shapes stay."""
+    return (*shape[:2], *_at_least_two(shape[2:], 1))
 
 
 def window_of(
     call: OnnxCall, image: Shape, taps: Sequence[int], transposed: bool = False
 ) -> Window:
     rank = len(image) - 2
-    if rank not in (1, 2):
-        raise UnsupportedError(f"kernels take 1 or 2 spatial axes, not {rank}")
+    if rank not in (1, 2, 3):
+        raise UnsupportedError(f"kernels take 1 to 3 spatial axes, not {rank}")
     strides = call.attribute("strides") or [1] * rank
     dilations = call.attribute("dilations") or [1] * rank
     pads = call.attribute("pads") or [0] * (2 * rank)
@@ -56,10 +56,10 @@ def window_of(
             after[axis] = total - before[axis]
     elif mode == "VALID":
         before = after = [0] * rank
-    sizes = (_pair(each, 1) for each in (taps, strides, dilations))
-    margins = (_pair(each, 0) for each in (before, after, skipped))
+    sizes = (_at_least_two(each, 1) for each in (taps, strides, dilations))
+    margins = (_at_least_two(each, 0) for each in (before, after, skipped))
     return Window(*sizes, *margins)
 
 
-def _pair(values: Sequence[Item], filler: Item) -> tuple[Item, Item]:
-    return (values[0], values[1]) if len(values) == 2 else (filler, values[0])
+def _at_least_two(values: Sequence[Item], filler: Item) -> tuple[Item, ...]:
+    return tuple(values) if len(values) > 1 else (filler, values[0])

@@ -46,7 +46,8 @@ def _folded(flow: Dataflow, norm: BatchNorm) -> Node | None:
     if not isinstance(product, Compute) or flow.is_shared(product):
         return None
     if isinstance(product.operation, Conv):
-        scale = norm.scale.reshape(*as_fixed(product.inputs[1].shape[:2]), 1, 1, 1)
+        groups, filters, *terms = as_fixed(product.inputs[1].shape)
+        scale = norm.scale.reshape(groups, filters, *[1] * len(terms))
     elif isinstance(product.operation, Matmul) and len(product.shape) == 2:
         scale = norm.scale
     else:

@@ -36,5 +36,5 @@ def _pad_in_conv(node: Compute) -> Node | None:
     image = viewed(x, moves)
     if image.shape[:2] != node.inputs[0].shape[:2]:
         return None
-    pads = (conv.pads[0] + before[2], conv.pads[1] + before[3])
+    pads = tuple(own + added for own, added in zip(conv.pads, before[2:], strict=True))
     return compute(replace(conv, pads=pads), node.shape, image, node.inputs[1])

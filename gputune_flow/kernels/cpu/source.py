@@ -9,6 +9,7 @@ from gputune_flow.kernels import c_source
 from gputune_flow.kernels.template import Kernel
 from gputune_flow.workloads import Conv, DeviceInfo, Expression, Launch, Operand, Workload
 from gputune_flow.workloads.expression import value_type_of
+from gputune_flow.workloads.operations import channels_last, in_three_axes
 from gputune_flow.workloads.sizes import Size, largest
 
 _FOLDER = Path(__file__).parent
@@ -27,11 +28,12 @@ class Axes:
     def row_major(cls, rank: int) -> "Axes":
         return cls(tuple(range(rank - 1)), (rank - 1,))
 
+    @classmethod
+    def pixels_by_channels(cls, rank: int) -> "Axes":
+        return cls(channels_last(rank)[:-1], (1,))
+
     def offset(self, operand: Operand) -> str:
         return f"{along('row', operand, self.rows)} + {along('column', operand, self.columns)}"
-
-
-PIXELS_BY_CHANNELS = Axes((0, 2, 3), (1,))
 
 
 def sources(*names: str) -> tuple[Path, ...]:
@@ -53,18 +55,20 @@ def axes_macro(name: str, operand: Operand, axes: Sequence[int]) -> str:
     return f"#define {name}(index) {along('(int64)(index)', operand, axes)}\n"
 
 
+def spatial_defines(names: str, values: Sequence[Size], in_an_image: int) -> str:
+    """One for each axis of a volume. `in_an_image` is the first value, where there are two."""
+    filled = in_three_axes(values, in_an_image)
+    return c_source.defines(**dict(zip(names.split(), filled, strict=True)))
+
+
 def image_defines(image: Operand, pads: Sequence[Size]) -> str:
-    """The geometry of an [N, C, H, W] input."""
-    return c_source.defines(
-        CHANNELS=image.shape[1],
-        HEIGHT=image.shape[2],
-        WIDTH=image.shape[3],
-        IMAGE_STRIDE=image.strides[0],
-        CHANNEL_STRIDE=image.strides[1],
-        Y_STRIDE=image.strides[2],
-        X_STRIDE=image.strides[3],
-        PAD_TOP=pads[0],
-        PAD_LEFT=pads[1],
+    """The geometry of an [N, C, H, W] or [N, C, D, H, W] input."""
+    strides = {"IMAGE_STRIDE": image.strides[0], "CHANNEL_STRIDE": image.strides[1]}
+    return (
+        c_source.defines(CHANNELS=image.shape[1], **strides)
+        + spatial_defines("PLANES HEIGHT WIDTH", image.shape[2:], 1)
+        + spatial_defines("Z_STRIDE Y_STRIDE X_STRIDE", image.strides[2:], 0)
+        + spatial_defines("PAD_FRONT PAD_TOP PAD_LEFT", pads, 0)
     )
 
 
@@ -75,13 +79,10 @@ def fill_define(workload: Workload) -> str:
 
 
 def window_defines(workload: Workload, window: Sequence[Size], dilations: Sequence[int]) -> str:
-    return c_source.defines(
-        RESULT_HEIGHT=workload.shape[2],
-        RESULT_WIDTH=workload.shape[3],
-        WINDOW_HEIGHT=window[0],
-        WINDOW_WIDTH=window[1],
-        DILATION_Y=dilations[0],
-        DILATION_X=dilations[1],
+    return (
+        spatial_defines("RESULT_PLANES RESULT_HEIGHT RESULT_WIDTH", workload.shape[2:], 1)
+        + spatial_defines("WINDOW_PLANES WINDOW_HEIGHT WINDOW_WIDTH", window, 1)
+        + spatial_defines("DILATION_Z DILATION_Y DILATION_X", dilations, 1)
     )
 
 

@@ -1,6 +1,6 @@
 """The CPU target's templates, the most specialised first."""
 
-from gputune_flow.kernels.cpu.products import attention, gemm, winograd
+from gputune_flow.kernels.cpu.products import attention, gemm, recurrence, winograd
 from gputune_flow.kernels.cpu.streaming import (
     elementwise,
     normalize,
@@ -17,6 +17,7 @@ TEMPLATES: tuple[Template, ...] = (
     winograd,
     gemm,
     attention,
+    recurrence,
     normalize,
     reduce,
     scan,

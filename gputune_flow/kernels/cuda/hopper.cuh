@@ -88,6 +88,15 @@ DEVICE void copy_pixels(SharedAddress to, const TensorMap& map, int channel, int
                   "r"(signal), "h"(tap_x), "h"(tap_y) : "memory");
 }
 
+DEVICE void copy_voxels(SharedAddress to, const TensorMap& map, int channel, int x, int y, int z,
+                        int image, unsigned short tap_x, unsigned short tap_y, unsigned short tap_z,
+                        SharedAddress signal) {
+  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes"
+               " [%0], [%1, {%2, %3, %4, %5, %6}], [%7], {%8, %9, %10};"
+               :: "r"(to), "l"(&map), "r"(channel), "r"(x), "r"(y), "r"(z), "r"(image),
+                  "r"(signal), "h"(tap_x), "h"(tap_y), "h"(tap_z) : "memory");
+}
+
 DEVICE void begin_multiplies() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void commit_multiplies() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 

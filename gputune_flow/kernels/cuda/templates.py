@@ -8,6 +8,7 @@ from gputune_flow.kernels.cuda.gemm import (
     gemm_wgmma,
     narrow_groups,
 )
+from gputune_flow.kernels.cuda.recurrence import recurrence
 from gputune_flow.kernels.cuda.streaming import (
     elementwise,
     normalize,
@@ -29,6 +30,7 @@ TEMPLATES: tuple[Template, ...] = (
     gemm_general,
     attention_mma,
     attention_general,
+    recurrence,
     normalize_parts,
     normalize,
     reduce,

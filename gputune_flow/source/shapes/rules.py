@@ -307,6 +307,14 @@ def window(given: RuleInputs) -> list[Shape]:
     return [tuple(result)] * len(given.node.outputs)
 
 
+@rule("LSTM", "GRU", "RNN")
+def recurrence(given: RuleInputs) -> list[Shape]:
+    (directions, _, hidden), (steps, batch, _) = given.shape(2), given.shape()
+    if given.attribute("layout"):
+        return [(steps, batch, directions, hidden), *[(steps, directions, hidden)] * 2]
+    return [(steps, directions, batch, hidden), *[(directions, batch, hidden)] * 2]
+
+
 @rule("ConvTranspose")
 def transposed_window(given: RuleInputs) -> Shape:
     if given.attribute("output_shape") or given.attribute("auto_pad", "").startswith("SAME"):

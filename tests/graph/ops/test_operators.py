@@ -31,6 +31,17 @@ CASES = {
         )
         for mode in ("SAME_UPPER", "SAME_LOWER")
     },
+    "3-D convs": lambda g: g.ConvTranspose(
+        g.batch_norm(g.conv(g.Pad(g.input(1, *IMAGE), [0, 0, 1, 0, 2] * 2), 4, strides=[2, 1, 2])),
+        g.normal(4, 3, 2, 3, 2),
+        strides=[2, 1, 2],
+    ),
+    **{
+        f"3-D {name}": lambda g, name=name: g.add(
+            name, g.input(1, *IMAGE), kernel_shape=[3, 2, 3], strides=[2, 1, 2], pads=[1, 0, 1] * 2
+        )
+        for name in ("MaxPool", "AveragePool")
+    },
     "logic": lambda g: g.Xor(g.And(flags(g), g.Not(flags(g))), g.Or(flags(g), flags(g))),
     "integer division": lambda g: g.Div(g.Mul(integers(g, 9), integers(g, 9)), np.int32(-2)),
     "truncation": lambda g: g.Cast(g.Mul(g.input(9), 3.0), to=7),

@@ -65,9 +65,13 @@ def compile_for_host(kernel):
 
 def _host_map(recipe, address):
     """machine.h's TensorMap."""
+    shape, strides = list(recipe.shape), list(recipe.strides)
+    if len(shape) == 4:
+        shape.insert(3, 1)
+        strides.insert(2, 0)
     fields = [address, 128 // recipe.box[0], recipe.box[1]]
-    fields += [*(*recipe.shape, 1, 1)[:4], *(*recipe.strides, 0, 0)[:3], *(recipe.steps or (1, 1))]
-    fields += [*(recipe.lower_corner or (0, 0)), *(recipe.upper_corner or (0, 0))]
+    fields += [*(*shape, 1, 1, 1)[:5], *(*strides, 0, 0, 0)[:4], *(*recipe.steps, 1, 1, 1)[:3]]
+    fields += [*(*recipe.lower_corner, 0, 0, 0)[:3], *(*recipe.upper_corner, 0, 0, 0)[:3]]
     return (ctypes.c_long * len(fields))(*fields)
 
 

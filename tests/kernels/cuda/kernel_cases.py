@@ -6,8 +6,28 @@ from dataclasses import replace
 from gputune_flow.kernels.catalog import all_templates, templates_for
 from gputune_flow.kernels.cuda.gemm import gemm_wgmma
 from gputune_flow.kernels.template import row, select
-from gputune_flow.workloads import RESULT, Config, Elementwise, Normalize, Operand, Workload, read
-from tests.kernels.workload_samples import NCHW, NHWC, conv, matmul, op, per_axis, samples, storage
+from gputune_flow.workloads import (
+    RESULT,
+    Config,
+    Elementwise,
+    Normalize,
+    Operand,
+    Recurrence,
+    Workload,
+    read,
+)
+from tests.kernels.workload_samples import (
+    NCHW,
+    NHWC,
+    conv,
+    conv_3d,
+    matmul,
+    op,
+    per_axis,
+    recurrence,
+    samples,
+    storage,
+)
 
 
 def workloads(precision):
@@ -18,6 +38,10 @@ def workloads(precision):
             precision, (3, 64, 9, 8), 24, (3, 2), (2, 1), (1, 2, 0, 1), (1, 2)
         ),
         "conv_deep_groups": conv(precision, (2, 128, 5, 5), 32, pads=(1, 1, 1, 1), groups=2),
+        "conv_deep_3d": conv_3d(
+            precision, (2, 64, 5, 6, 4), 24, (3, 3, 3), (1, 2, 1), (1, 1, 0, 2, 0, 1)
+        ),
+        "recurrence_deep": recurrence(precision, Recurrence("lstm"), (2, 2, 3, 320)),
         "matmul_deep": matmul(precision, 70, 48, 768, epilogue="gelu"),
         "matmul_deep_run_time": matmul(
             precision, 20, 24, 520, transposes=(False, True), constant_weights=False

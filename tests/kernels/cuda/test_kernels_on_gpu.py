@@ -71,6 +71,14 @@ def test_long_rows_transpositions_narrow_groups_and_vectors_are_right(precision)
     check_cases(device, list(cliff_cases(device.info, precision, count=3)))
 
 
+@pytest.mark.parametrize("precision", ["fp16", "fp32"])
+@pytest.mark.parametrize("kind", ["3d", "recurrence"])
+def test_volumes_and_recurrences_are_right(kind, precision):
+    device = open_device(DeviceSpec("cuda"))
+    named = {name: workload for name, workload in workloads(precision).items() if kind in name}
+    check_all(device, named, device.info, count=3)
+
+
 def test_a_share_of_the_gpu_has_fewer_units_and_runs_kernels():
     whole, part = (open_device(DeviceSpec("cuda", share=share)) for share in (100, 10))
     assert part.info.units < whole.info.units

@@ -14,7 +14,15 @@ from tests.kernels.cuda.kernel_cases import drawn_configs
 from tests.models.range_graphs import EVERY_BLOCK, FAMILIES, save_blocks
 
 SETUPS = [("sm_90a", "fp16"), ("sm_80", "tf32"), ("sm_75", "fp32")]
-USUAL = {"attention", "causal_products", "wide_conv", "max_pool", "instance_norm", "excited"}
+USUAL = {
+    "attention",
+    "causal_products",
+    "wide_conv",
+    "max_pool",
+    "instance_norm",
+    "excited",
+    "lstm",
+}
 
 
 def ranged_workloads(folder, family, name, precision):

@@ -4,27 +4,31 @@
 #if PHASES > 1
 // A strided transposed convolution has a product for each phase: the pixels with the same
 // remainders by the strides. For all of them, the same taps fall between the image's pixels.
+#define PHASE_Z(group) ((group) / SPREAD_X / SPREAD_Y % SPREAD_Z)
 #define PHASE_Y(group) ((group) / SPREAD_X % SPREAD_Y)
 #define PHASE_X(group) ((group) % SPREAD_X)
 #define SEGMENT_IS_ZERO is_between_pixels
 
 INLINE int is_between_pixels(Pointers pointers, int64 group, int64 segment) {
-    const int64 channels = DEPTH / (WINDOW_HEIGHT * WINDOW_WIDTH);
+    const int64 channels = DEPTH / (WINDOW_PLANES * WINDOW_HEIGHT * WINDOW_WIDTH);
     if (channels % SEGMENT_LENGTH) return 0;  // the segment has several taps
-    const int64 tap = segment * SEGMENT_LENGTH / channels;
-    const int64 y = PHASE_Y(group) + (WINDOW_HEIGHT - 1 - tap / WINDOW_WIDTH) * DILATION_Y;
+    const int64 tap = segment * SEGMENT_LENGTH / channels, line = tap / WINDOW_WIDTH;
+    const int64 z = PHASE_Z(group) + (WINDOW_PLANES - 1 - line / WINDOW_HEIGHT) * DILATION_Z;
+    const int64 y = PHASE_Y(group) + (WINDOW_HEIGHT - 1 - line % WINDOW_HEIGHT) * DILATION_Y;
     const int64 x = PHASE_X(group) + (WINDOW_WIDTH - 1 - tap % WINDOW_WIDTH) * DILATION_X;
-    return (y - PAD_TOP) % SPREAD_Y || (x - PAD_LEFT) % SPREAD_X;
+    return (z - PAD_FRONT) % SPREAD_Z || (y - PAD_TOP) % SPREAD_Y || (x - PAD_LEFT) % SPREAD_X;
 }
 
 // The pixel of the result, or -1 past its edge.
 INLINE int64 result_row(Pointers pointers, int64 group, int64 row) {
+    const int64 planes = CEIL_DIV(RESULT_PLANES, SPREAD_Z);
     const int64 height = CEIL_DIV(RESULT_HEIGHT, SPREAD_Y);
     const int64 width = CEIL_DIV(RESULT_WIDTH, SPREAD_X);
+    const int64 plane = row / width / height, z = plane % planes * SPREAD_Z + PHASE_Z(group);
     const int64 y = row / width % height * SPREAD_Y + PHASE_Y(group);
     const int64 x = row % width * SPREAD_X + PHASE_X(group);
-    if (y >= RESULT_HEIGHT || x >= RESULT_WIDTH) return -1;
-    return (row / width / height * RESULT_HEIGHT + y) * RESULT_WIDTH + x;
+    if (z >= RESULT_PLANES || y >= RESULT_HEIGHT || x >= RESULT_WIDTH) return -1;
+    return ((plane / planes * RESULT_PLANES + z) * RESULT_HEIGHT + y) * RESULT_WIDTH + x;
 }
 #else
 INLINE int64 result_row(Pointers pointers, int64 group, int64 row) {
@@ -42,9 +46,12 @@ INLINE int64 result_row(Pointers pointers, int64 group, int64 row) {
 #define PIXEL_PITCH (CHANNELS / RUN_CHANNELS * RUN_PITCH)
 
 void stage(Pointers pointers, int64 line) {
-    const int64 y = line % STAGED_HEIGHT - PAD_TOP;
-    const int has_pixels = y >= 0 && y % SPREAD_Y == 0 && y / SPREAD_Y < HEIGHT;
-    const int64 start = IMAGE_OFFSET(line / STAGED_HEIGHT) + y / SPREAD_Y * Y_STRIDE;
+    const int64 plane = line / STAGED_HEIGHT;
+    const int64 z = plane % STAGED_PLANES - PAD_FRONT, y = line % STAGED_HEIGHT - PAD_TOP;
+    const int has_pixels = z >= 0 && z % SPREAD_Z == 0 && z / SPREAD_Z < PLANES && y >= 0 &&
+                           y % SPREAD_Y == 0 && y / SPREAD_Y < HEIGHT;
+    const int64 start =
+        IMAGE_OFFSET(plane / STAGED_PLANES) + z / SPREAD_Z * Z_STRIDE + y / SPREAD_Y * Y_STRIDE;
     const LeftTerm fill = FILL;
     LeftTerm *staged = (LeftTerm *)SCRATCH + line * STAGED_WIDTH * PIXEL_PITCH;
     for (int64 x = -(PAD_LEFT); x < STAGED_WIDTH - PAD_LEFT; x++, staged += PIXEL_PITCH) {

@@ -78,7 +78,9 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
         left.text
         + product.defines(knobs, left.terms)
         + source.offset_macro(
-            "RIGHT_MATRIX", (*right.groups, *phases(workload)), (*numbering, 0, 0)
+            "RIGHT_MATRIX",
+            (*right.groups, *phases(workload)),
+            (*numbering, *[0] * len(phases(workload))),
         )
         + defines(IS_CONV=is_conv, PHASES=math.prod(phases(workload)), WORD_TERMS=terms)
         + source.fill_define(workload)
@@ -110,7 +112,8 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
         items["pack"] = panels
         scratch_words += panels * product.depth * width
     items["multiply"] = product.items(device, knobs)
-    axes = source.PIXELS_BY_CHANNELS if is_conv else source.Axes.row_major(len(workload.shape))
+    axes_for = source.Axes.pixels_by_channels if is_conv else source.Axes.row_major
+    axes = axes_for(len(workload.shape))
     built = source.assemble(SOURCES[0], workload, device, axes, own, items)
     return replace(
         built,

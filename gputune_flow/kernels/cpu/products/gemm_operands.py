@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from operator import mul, sub
 
 from gputune_flow.kernels.c_source import defines
 from gputune_flow.kernels.cpu.products.product import Product
@@ -11,10 +12,11 @@ from gputune_flow.kernels.cpu.source import (
     axes_macro,
     image_defines,
     offset_macro,
+    spatial_defines,
     window_defines,
 )
 from gputune_flow.workloads import Conv, Matmul, Operand, Workload
-from gputune_flow.workloads.operations import Pair
+from gputune_flow.workloads.operations import Spatial, channels_last
 from gputune_flow.workloads.sizes import Size, ceil_div, largest
 
 
@@ -46,10 +48,12 @@ def product_of(workload: Workload, word_terms: int) -> Product:
     return Product(groups * math.prod(phases(workload)), rows, columns, words)
 
 
-def phases(workload: Workload) -> Pair:
-    """How many products each group of a convolution takes, down and across."""
+def phases(workload: Workload) -> Spatial:
+    """How many products each group of a convolution takes, along each spatial axis."""
     operation = workload.operation
-    return operation.strides if isinstance(operation, Conv) and operation.transposed else (1, 1)
+    if not isinstance(operation, Conv):
+        return ()
+    return operation.strides if operation.transposed else (1,) * len(operation.strides)
 
 
 def left_side(workload: Workload, word_terms: int) -> LeftSide:
@@ -61,7 +65,7 @@ def left_side(workload: Workload, word_terms: int) -> LeftSide:
 def right_side(workload: Workload) -> RightSide:
     right = workload.inputs[1]
     if workload.kind == "conv":
-        terms = right.permuted((3, 4, 2))
+        terms = right.permuted((*range(3, len(right.shape)), 2))
         return RightSide(right.shape[:1], right.permuted((0,)), terms, right.strides[1])
     batch = right.permuted(range(_group_rank(workload)))
     distinct = (size if step else 1 for size, step in zip(batch.shape, batch.strides, strict=True))
@@ -69,9 +73,8 @@ def right_side(workload: Workload) -> RightSide:
     return RightSide(batch.shape, distinct_batch, right.permuted((-2,)), right.strides[-1])
 
 
-def _pixels_of_phase(workload: Workload) -> tuple[Size, Size, Size]:
-    (images, _, height, width), (down, across) = workload.shape, phases(workload)
-    return images, ceil_div(height, down), ceil_div(width, across)
+def _pixels_of_phase(workload: Workload) -> tuple[Size, ...]:
+    return workload.shape[0], *map(ceil_div, workload.shape[2:], phases(workload))
 
 
 def _group_rank(workload: Workload) -> int:
@@ -107,45 +110,46 @@ def _windows(workload: Workload, conv: Conv, word_terms: int) -> LeftSide:
     image = workload.inputs[0]
     groups, _, channels, *window = workload.inputs[1].shape
     images, *pixels = _pixels_of_phase(workload)
-    reach = [(window[axis] - 1) * conv.dilations[axis] for axis in (0, 1)]
+    axes = range(len(window))
+    reach = [(window[axis] - 1) * conv.dilations[axis] for axis in axes]
     # A transposed convolution is a plain one, with its taps reversed, on a spread-out image.
     steps, spread = conv.strides, phases(workload)
-    pads = (reach[0] - conv.pads[0], reach[1] - conv.pads[1]) if conv.transposed else conv.pads
-    height, width = (
-        (pixels[axis] - 1) * steps[axis] + reach[axis] + spread[axis] for axis in (0, 1)
-    )
-    overhang = max(largest(height - image.shape[2]), largest(width - image.shape[3]))
-    is_inside = pads == (0, 0) and overhang <= 0
+    pads = tuple(map(sub, reach, conv.pads)) if conv.transposed else conv.pads
+    read = [(pixels[axis] - 1) * steps[axis] + reach[axis] + spread[axis] for axis in axes]
+    overhang = max(map(largest, map(sub, read, image.shape[2:])))
+    is_inside = set(pads) == {0} and overhang <= 0
     is_channels_last = channels == 1 or image.strides[1] == 1
     lines: Size = 0
     words: Size = 0
     group_words, fills_words = ceil_div(channels, word_terms), channels % word_terms == 0
     as_it_is = in_words(image, 1, word_terms) if fills_words else None
-    if is_inside and is_channels_last and spread == (1, 1) and as_it_is:
+    if is_inside and is_channels_last and set(spread) == {1} and as_it_is:
         text, start, image = "", "(Word *)pointers[0]", as_it_is
     else:
-        text, start = _staging(image, (height, width), pads, spread), "(Word *)SCRATCH"
+        text, start = _staging(image, read, pads, spread), "(Word *)SCRATCH"
         text += axes_macro("IMAGE_OFFSET", image, (0,))
         text += defines(RUN_CHANNELS=image.shape[1] if fills_words else channels)
-        staged = (images, groups * group_words, height, width)
-        image = Operand.dense(staged, "float32", (0, 2, 3, 1))
-        lines, words = images * height, math.prod(staged)
-    image_stride, channel_stride, down, across = image.strides
+        staged = (images, groups * group_words, *read)
+        image = Operand.dense(staged, "float32", channels_last(len(staged)))
+        lines, words = images * math.prod(read[:-1]), math.prod(staged)
+    image_stride, channel_stride, *strides = image.strides
     direction = -1 if conv.transposed else 1
-    first_tap = reach[0] * down + reach[1] * across if conv.transposed else 0
+    first_tap = sum(map(mul, reach, strides)) if conv.transposed else 0
     text += defines(LEFT=f"({start} + {image.offset + first_tap})")
     text += offset_macro(
-        "GROUP_OFFSET", (groups, *spread), (group_words * channel_stride, down, across)
+        "GROUP_OFFSET", (groups, *spread), (group_words * channel_stride, *strides)
     )
     text += window_defines(workload, window, conv.dilations)
-    row_strides = (image_stride, steps[0] * down, steps[1] * across)
+    row_strides = (image_stride, *map(mul, steps, strides))
     text += offset_macro("ROW_OFFSET", (images, *pixels), row_strides)
-    taps = (direction * conv.dilations[0] * down, direction * conv.dilations[1] * across)
+    taps = [direction * conv.dilations[axis] * strides[axis] for axis in axes]
     terms = Operand((*window, group_words), (*taps, channel_stride), "float32")
     return LeftSide(text, terms, lines, words)
 
 
-def _staging(image: Operand, staged: Sequence[Size], pads: Sequence[Size], spread: Pair) -> str:
-    return image_defines(image, pads) + defines(
-        STAGED_HEIGHT=staged[0], STAGED_WIDTH=staged[1], SPREAD_Y=spread[0], SPREAD_X=spread[1]
+def _staging(image: Operand, staged: Sequence[Size], pads: Sequence[Size], spread: Spatial) -> str:
+    return (
+        image_defines(image, pads)
+        + spatial_defines("STAGED_PLANES STAGED_HEIGHT STAGED_WIDTH", staged, 1)
+        + spatial_defines("SPREAD_Z SPREAD_Y SPREAD_X", spread, 1)
     )

@@ -110,7 +110,9 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
         "finish_patch": product.rows,
     }
     return replace(
-        source.assemble(SOURCES[0], workload, device, source.PIXELS_BY_CHANNELS, own, items),
+        source.assemble(
+            SOURCES[0], workload, device, source.Axes.pixels_by_channels(4), own, items
+        ),
         scratch_bytes=4 * product.groups * largest(point_pitch + sum_pitch),
         packings={1: _PointPanels(square, panel_width(device, knobs))},
     )

@@ -29,18 +29,24 @@ INLINE Vector larger_of(Vector a, Vector b) {
 }
 
 INLINE void compute_block(Pointers pointers, int64 row, int64 first, int64 count) {
+    const int64 plane = row / RESULT_WIDTH / RESULT_HEIGHT;
+    const int64 front = plane % RESULT_PLANES * STRIDE_Z - PAD_FRONT;
     const int64 top = row / RESULT_WIDTH % RESULT_HEIGHT * STRIDE_Y - PAD_TOP;
     const int64 left = row % RESULT_WIDTH * STRIDE_X - PAD_LEFT;
-    const int64 start = row / RESULT_WIDTH / RESULT_HEIGHT * IMAGE_STRIDE + first * CHANNEL_STRIDE;
+    const int64 start = plane / RESULT_PLANES * IMAGE_STRIDE + first * CHANNEL_STRIDE;
     const Vector fill = (Vector){0} + (float)FILL;
     Vector folds[BLOCK_VECTORS];
     FOR_EACH_VECTOR(vector, count) folds[vector] = (Vector){0} - (MODE == MAX ? INFINITE : 0);
-    for (int64 tap_y = 0; tap_y < WINDOW_HEIGHT; tap_y++) {
-        const int64 y = top + tap_y * DILATION_Y;
-        if (!IS_FILLED && (y < 0 || y >= HEIGHT)) continue;
+    for (int64 line = 0; line < WINDOW_PLANES * WINDOW_HEIGHT; line++) {
+        const int64 tap_z = WINDOW_PLANES > 1 ? line / WINDOW_HEIGHT : 0;
+        const int64 z = front + tap_z * DILATION_Z;
+        const int64 y = top + (line - tap_z * WINDOW_HEIGHT) * DILATION_Y;
+        const int is_outside = z < 0 || z >= PLANES || y < 0 || y >= HEIGHT;
+        if (!IS_FILLED && is_outside) continue;
+        const int64 line_start = start + z * Z_STRIDE + y * Y_STRIDE;
         for (int64 tap_x = 0; tap_x < WINDOW_WIDTH; tap_x++) {
-            const int64 x = left + tap_x * DILATION_X, tap = tap_y * WINDOW_WIDTH + tap_x;
-            if (x < 0 || x >= WIDTH || y < 0 || y >= HEIGHT) {
+            const int64 x = left + tap_x * DILATION_X, tap = line * WINDOW_WIDTH + tap_x;
+            if (x < 0 || x >= WIDTH || is_outside) {
                 if (IS_FILLED) FOR_EACH_VECTOR(vector, count) {
                     const int64 at = vector * LANES, lanes = least(LANES, count - at);
                     folds[vector] += fill * weights_at(pointers, tap, first + at, lanes);
@@ -49,7 +55,7 @@ INLINE void compute_block(Pointers pointers, int64 row, int64 first, int64 count
             }
             FOR_EACH_VECTOR(vector, count) {
                 const int64 at = vector * LANES, lanes = least(LANES, count - at);
-                const int64 offset = start + y * Y_STRIDE + x * X_STRIDE + at * CHANNEL_STRIDE;
+                const int64 offset = line_start + x * X_STRIDE + at * CHANNEL_STRIDE;
                 const Vector values = read_lanes(pointers, offset, CHANNEL_STRIDE, lanes);
                 if (MODE == MAX) folds[vector] = larger_of(folds[vector], values);
                 else if (MODE == SUM) folds[vector] += values;

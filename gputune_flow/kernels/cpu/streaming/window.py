@@ -49,7 +49,8 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     operation, image = workload.operation, workload.inputs[0]
     assert isinstance(operation, Conv | Pool)
     width = _block(device) if knobs["strips"] else image.shape[1]
-    cut = spans.Spans.of(workload, source.PIXELS_BY_CHANNELS, width, knobs["grain"])
+    axes = source.Axes.pixels_by_channels(len(workload.shape))
+    cut = spans.Spans.of(workload, axes, width, knobs["grain"])
     own = cut.defines(rows_inner=bool(knobs["strips"]))
     own += source.image_defines(image, operation.pads) + source.fill_define(workload)
     packings: dict[int, Packing] = {}
@@ -57,21 +58,20 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
         mode, window = operation.mode.upper(), operation.window
     else:
         weights = workload.inputs[1]
-        mode, window = "WEIGHTED", (largest(weights.shape[3]), largest(weights.shape[4]))
+        mode, window = "WEIGHTED", tuple(map(largest, weights.shape[3:]))
         if weights.constant:
             packings[1] = _taps_by_channels
         else:
-            own += source.axes_macro("WEIGHT_TAP_OFFSET", weights, (3, 4))
+            own += source.axes_macro("WEIGHT_TAP_OFFSET", weights, range(3, len(weights.shape)))
             own += defines(WEIGHT_STRIDE=weights.strides[0])
     own += source.window_defines(workload, window, operation.dilations)
     own += defines(
         MODE=mode,
         IS_FILLED=isinstance(operation, Conv) and operation.filled,
         BLOCK_VECTORS=_BLOCK_VECTORS,
-        STRIDE_Y=operation.strides[0],
-        STRIDE_X=operation.strides[1],
     )
-    axes, items = source.PIXELS_BY_CHANNELS, {"compute": cut.items}
+    own += source.spatial_defines("STRIDE_Z STRIDE_Y STRIDE_X", operation.strides, 1)
+    items = {"compute": cut.items}
     built = source.assemble(SOURCES[0], workload, device, axes, own, items)
     return replace(built, packings=packings)
 

@@ -43,10 +43,11 @@ struct RightSide {
 #if IS_CONV
 
 // A row is a pixel of the result; the depth runs over the window's taps, then the channels.
+// An image is a volume of one plane, so its z is always 0.
 struct LeftSide {
   struct Line {
     Index offset;
-    int y, x;
+    int z, y, x;
   };
   typedef Line Depth;
   static constexpr bool CONTIGUOUS = LEFT_CONTIGUOUS, REREAD = TAPS_THROUGH_L1;
@@ -55,33 +56,44 @@ struct LeftSide {
 
   static DEVICE Line line(const Pointers& p, const Tile& tile, int index) {
     const Index row = LESSER(tile.first_row + index, ROWS - 1);
-    const Index image = row / (RESULT_HEIGHT * RESULT_WIDTH);
+    const Index image = row / (RESULT_PLANES * RESULT_HEIGHT * RESULT_WIDTH);
+    const int z = row / (RESULT_HEIGHT * RESULT_WIDTH) % RESULT_PLANES;
     const int y = row / RESULT_WIDTH % RESULT_HEIGHT, x = row % RESULT_WIDTH;
     const Index offset =
         IMAGE_OFFSET + image * IMAGE_STRIDE + tile.group * CHANNELS * CHANNEL_STRIDE;
-    if (TRANSPOSED) return {offset, y + PAD_Y, x + PAD_X};
-    return positioned(p, offset, y * STEP_Y - PAD_Y, x * STEP_X - PAD_X);
+    if (TRANSPOSED) return {offset, z + PAD_Z, y + PAD_Y, x + PAD_X};
+    return positioned(p, offset, z * STEP_Z - PAD_Z, y * STEP_Y - PAD_Y, x * STEP_X - PAD_X);
   }
 
   static DEVICE Depth depth(const Pointers& p, Index k) {
     const Index tap = k / CHANNELS, offset = k % CHANNELS * CHANNEL_STRIDE;
-    const int y = tap / WINDOW_WIDTH * DILATION_Y, x = tap % WINDOW_WIDTH * DILATION_X;
-    if (TRANSPOSED) return {offset, -y, -x};
-    return positioned(p, offset, y, x);
+    const Index line = tap / WINDOW_WIDTH, plane = IS_VOLUME ? line / WINDOW_HEIGHT : 0;
+    const int z = plane * DILATION_Z, y = (line - plane * WINDOW_HEIGHT) * DILATION_Y;
+    const int x = tap % WINDOW_WIDTH * DILATION_X;
+    if (TRANSPOSED) return {offset, -z, -y, -x};
+    return positioned(p, offset, z, y, x);
   }
 
   static DEVICE bool locate(const Pointers& p, const Line& line, const Depth& depth,
                             Index& offset) {
-    unsigned y = line.y + depth.y, x = line.x + depth.x;  // negative wraps, and so is outside
+    // A negative position wraps, and so is outside.
+    const unsigned z = line.z + depth.z, y = line.y + depth.y, x = line.x + depth.x;
     offset = line.offset + depth.offset;
-    if (!TRANSPOSED) return !READS_PADDING || (y < IMAGE_HEIGHT && x < IMAGE_WIDTH);
-    offset += Index(y / STEP_Y) * Y_STRIDE + Index(x / STEP_X) * X_STRIDE;
-    return y % STEP_Y == 0 && x % STEP_X == 0 && y / STEP_Y < IMAGE_HEIGHT &&
-           x / STEP_X < IMAGE_WIDTH;
+    if (!TRANSPOSED)
+      return !READS_PADDING ||
+             ((!IS_VOLUME || z < IMAGE_PLANES) && y < IMAGE_HEIGHT && x < IMAGE_WIDTH);
+    offset += position(p, z / STEP_Z, y / STEP_Y, x / STEP_X);
+    return (!IS_VOLUME || (z % STEP_Z == 0 && z / STEP_Z < IMAGE_PLANES)) && y % STEP_Y == 0 &&
+           x % STEP_X == 0 && y / STEP_Y < IMAGE_HEIGHT && x / STEP_X < IMAGE_WIDTH;
   }
 
-  static DEVICE Line positioned(const Pointers& p, Index offset, int y, int x) {
-    return {Index(offset + Index(y) * Y_STRIDE + Index(x) * X_STRIDE), y, x};
+  static DEVICE Index position(const Pointers& p, Index z, Index y, Index x) {
+    return z * Z_STRIDE + y * Y_STRIDE + x * X_STRIDE;
+  }
+
+  static DEVICE Line positioned(const Pointers& p, Index offset, int z, int y, int x) {
+    return {Index(offset + Index(z) * Z_STRIDE + Index(y) * Y_STRIDE + Index(x) * X_STRIDE), z, y,
+            x};
   }
 };
 

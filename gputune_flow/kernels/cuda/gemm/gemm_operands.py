@@ -7,6 +7,7 @@ from typing import Any
 from gputune_flow.kernels.c_source import defines
 from gputune_flow.kernels.cuda.codegen import Walk, axes_offset, widths
 from gputune_flow.workloads import Conv, Matmul, Operand, Pool, Workload
+from gputune_flow.workloads.operations import in_three_axes
 from gputune_flow.workloads.sizes import Size, common_divisor, is_fixed, largest
 
 
@@ -27,8 +28,8 @@ class Problem:
         shape, right = workload.shape, workload.inputs[1]
         if isinstance(workload.operation, Conv):
             groups, columns = right.shape[:2]
-            walk = Walk.along(1, 4, widths(columns)[-1])
-            rows, right_axes = walk.extents(shape)[0], ((0,), 1, (3, 4, 2))
+            walk = Walk.along(1, len(shape), widths(columns)[-1])
+            rows, right_axes = walk.extents(shape)[0], ((0,), 1, (*range(3, len(right.shape)), 2))
             return cls(groups, rows, columns, workload.depth, walk, right_axes)
         last = len(shape) - 1
         # Trailing batch axes that share the second input are just more rows.
@@ -88,22 +89,26 @@ def window_constants(workload: Workload, window: tuple[Size, ...]) -> str:
     values = {"IMAGE_OFFSET": image.offset}
     values |= zip(("IMAGE_STRIDE", "CHANNEL_STRIDE"), image.strides[:2], strict=True)
     reads_padding = False
-    for axis, (letter, extent) in enumerate((("Y", "HEIGHT"), ("X", "WIDTH"))):
-        size, results = image.shape[2 + axis], workload.shape[2 + axis]
-        step, pad = operation.strides[axis], operation.pads[axis]
-        dilation = operation.dilations[axis]
-        last = (results - 1) * step + (window[axis] - 1) * dilation - pad
+    counts = (image.shape[2:], workload.shape[2:], window, operation.strides, operation.dilations)
+    by_axis = zip(
+        (("Z", "PLANES"), ("Y", "HEIGHT"), ("X", "WIDTH")),
+        *(in_three_axes(each, 1) for each in counts),
+        *(in_three_axes(each, 0) for each in (operation.pads, image.strides[2:])),
+        strict=True,
+    )
+    for (letter, extent), size, results, count, step, dilation, pad, stride in by_axis:
+        last = (results - 1) * step + (count - 1) * dilation - pad
         reads_padding |= largest(pad) > 0 or largest(last - size) >= 0
         values |= {
             f"IMAGE_{extent}": size,
             f"RESULT_{extent}": results,
-            f"WINDOW_{extent}": window[axis],
+            f"WINDOW_{extent}": count,
             f"STEP_{letter}": step,
             f"PAD_{letter}": pad,
             f"DILATION_{letter}": dilation,
-            f"{letter}_STRIDE": image.strides[2 + axis],
+            f"{letter}_STRIDE": stride,
         }
-    return defines(READS_PADDING=reads_padding, **values)
+    return defines(IS_VOLUME=len(window) == 3, READS_PADDING=reads_padding, **values)
 
 
 def operand_constants(workload: Workload, problem: Problem, dtype: str) -> str:

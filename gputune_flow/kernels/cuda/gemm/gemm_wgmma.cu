@@ -39,9 +39,14 @@ DEVICE void copy_left(const Pointers& p, const TensorMap& map, const Tile& tile,
   const Index k = (tile.part * PART_SLABS + step) * SLAB_DEPTH;
 #if WINDOWED
   const auto corner = LeftSide::line(p, tile, 0), tap = LeftSide::depth(p, k);
-  const int image = tile.first_row / (RESULT_HEIGHT * RESULT_WIDTH);
-  copy_pixels(ring.slab(stage), map, tile.group * CHANNELS + k % CHANNELS, corner.x, corner.y,
-              image, tap.x, tap.y, ring.filled(stage));
+  const int image = tile.first_row / (RESULT_PLANES * RESULT_HEIGHT * RESULT_WIDTH);
+  const int channel = tile.group * CHANNELS + k % CHANNELS;
+  if constexpr (IS_VOLUME)
+    copy_voxels(ring.slab(stage), map, channel, corner.x, corner.y, corner.z, image, tap.x, tap.y,
+                tap.z, ring.filled(stage));
+  else
+    copy_pixels(ring.slab(stage), map, channel, corner.x, corner.y, image, tap.x, tap.y,
+                ring.filled(stage));
 #else
   copy_rows(ring.slab(stage), map, k, tile.group * ROWS + tile.first_row, ring.filled(stage));
 #endif

@@ -16,6 +16,7 @@ from gputune_flow.kernels.cuda.gemm.gemm_slabs import LINE_BYTES
 from gputune_flow.kernels.template import Kernel, Knobs, Table, cross, product, select
 from gputune_flow.workloads import Conv, DeviceInfo, Workload
 from gputune_flow.workloads.launch import TensorMap
+from gputune_flow.workloads.operations import channels_last
 from gputune_flow.workloads.sizes import Size, as_fixed, ceil_div, is_fixed, largest
 
 NAME = "gemm_wgmma"
@@ -23,6 +24,7 @@ SOURCES = codegen.sources(NAME, "hopper.cuh", *gemm_slabs.SHARED_FILES)
 GROUP_COLUMNS = (16, 32, 48, 64, 80, 96, 128, 192, 256)  # those that hopper.cuh defines
 PRODUCER_THREADS = 32
 SIGNAL_BYTES = 16  # for each stage
+FARTHEST_CORNER = {2: 127, 3: 15}  # that im2col can encode, by the number of spatial axes
 
 
 def accepts(workload: Workload, device: DeviceInfo) -> bool:
@@ -137,30 +139,32 @@ def _left_map(workload: Workload, block_rows: int) -> TensorMap | None:
     if not isinstance(conv, Conv) or conv.transposed:
         return None
     groups, _, channels, *window = workload.inputs[1].shape
-    if channels % slab_depth and (groups > 1 or window != [1, 1]):
+    if channels % slab_depth and (groups > 1 or gemm_operands.taps(workload) > 1):
         return None
-    lower = tuple(-conv.pads[axis] for axis in (1, 0))
+    axes = range(len(window))[::-1]
+    lower = tuple(-conv.pads[axis] for axis in axes)
     upper = tuple(
         (workload.shape[2 + axis] - 1) * conv.strides[axis]
         - conv.pads[axis]
         + 1
         - left.shape[2 + axis]
-        for axis in (1, 0)
+        for axis in axes
     )
     reach = [(taps - 1) * step for taps, step in zip(window, conv.dilations, strict=True)]
     if not is_fixed(lower + upper) or max(conv.strides) > 8:
         return None
-    if max(map(abs, as_fixed((*lower, *upper, *reach)))) > 127:
+    if max(map(abs, as_fixed((*lower, *upper, *reach)))) > FARTHEST_CORNER[len(window)]:
         return None
-    shape = tuple(left.shape[axis] for axis in (1, 3, 2, 0))
-    strides = [left.strides[axis] for axis in (3, 2, 0)]
+    order = channels_last(len(left.shape))[::-1]
+    shape = tuple(left.shape[axis] for axis in order)
+    strides = [left.strides[axis] for axis in order[1:]]
     return recipe(shape, strides, lower_corner=lower, upper_corner=upper, steps=conv.strides[::-1])
 
 
 def _is_pointwise(workload: Workload, conv: Conv) -> bool:
-    one_to_one = workload.shape[2:] == workload.inputs[0].shape[2:] and conv.pads == (0, 0)
+    one_to_one = workload.shape[2:] == workload.inputs[0].shape[2:] and set(conv.pads) == {0}
     plain = workload.inputs[1].shape[0] == 1 and gemm_operands.taps(workload) == 1
-    return one_to_one and plain and conv.strides == (1, 1)
+    return one_to_one and plain and set(conv.strides) == {1}
 
 
 def _threads(knobs: Settings) -> Any:

@@ -3,10 +3,13 @@
 #include "packs.cuh"
 #include "operands.h"
 
-constexpr int TAPS = WINDOW_HEIGHT * WINDOW_WIDTH;
+// A line is a row of pixels, in any plane of a volume.
+#define WINDOW_LINES (WINDOW_PLANES * WINDOW_HEIGHT)
+#define RESULT_LINES (RESULT_PLANES * RESULT_HEIGHT)
+constexpr int TAPS = WINDOW_LINES * WINDOW_WIDTH;
 #define CHANNEL_PACKS Index(CHANNELS / WIDTH)
 #define RUNS Index(CEIL_DIV(RESULT_WIDTH, PIXELS))
-constexpr int UNROLLED_ROWS = TAPS <= 49 ? WINDOW_HEIGHT : 1;
+constexpr int UNROLLED_ROWS = TAPS <= 49 ? WINDOW_LINES : 1;
 constexpr int UNROLLED_COLUMNS = WINDOW_WIDTH <= 16 ? WINDOW_WIDTH : 1;
 
 // A few weights wait in registers while the previous kernel ends; many are read as needed.
@@ -38,8 +41,9 @@ KERNEL(THREADS) run(const Arguments given) {
   const Index thread = Index(blockIdx.x) * THREADS + threadIdx.x;
   const Index channel = thread % CHANNEL_PACKS * WIDTH, line = thread / CHANNEL_PACKS / RUNS;
   const int first_x = thread / CHANNEL_PACKS % RUNS * PIXELS, result_y = line % RESULT_HEIGHT;
-  if (line >= IMAGES * RESULT_HEIGHT) return;
-  const auto* image = p.input0 + IMAGE_OFFSET + line / RESULT_HEIGHT * IMAGE_STRIDE +
+  const int result_z = line / RESULT_HEIGHT % RESULT_PLANES;
+  if (line >= IMAGES * RESULT_LINES) return;
+  const auto* image = p.input0 + IMAGE_OFFSET + line / RESULT_LINES * IMAGE_STRIDE +
                       channel * CHANNEL_STRIDE;
   const auto row = [&](int pixel) {
     return line * RESULT_WIDTH + LESSER(first_x + pixel, RESULT_WIDTH - 1);
@@ -63,19 +67,23 @@ KERNEL(THREADS) run(const Arguments given) {
   }
 
 #pragma unroll UNROLLED_ROWS
-  for (int tap_y = 0; tap_y < WINDOW_HEIGHT; ++tap_y)
+  for (int tap_line = 0; tap_line < WINDOW_LINES; ++tap_line)
 #pragma unroll UNROLLED_COLUMNS
     for (int tap_x = 0; tap_x < WINDOW_WIDTH; ++tap_x) {
+      const int tap_z = IS_VOLUME ? tap_line / WINDOW_HEIGHT : 0;
+      const int tap_y = tap_line - tap_z * WINDOW_HEIGHT;
 #if IS_CONV
-      const auto weight = weights.at(p, tap_y * WINDOW_WIDTH + tap_x);
+      const auto weight = weights.at(p, tap_line * WINDOW_WIDTH + tap_x);
 #endif
 #pragma unroll
       for (int i = 0; i < PIXELS; ++i) {
         // Negative positions wrap, and so are outside. The compiler merges loads that repeat.
+        const unsigned z = result_z * STEP_Z + (tap_z * DILATION_Z - PAD_Z);
         const unsigned y = result_y * STEP_Y + (tap_y * DILATION_Y - PAD_Y);
         const unsigned x = first_x * STEP_X + (i * STEP_X + tap_x * DILATION_X - PAD_X);
-        const bool inside = y < IMAGE_HEIGHT && x < IMAGE_WIDTH;
-        const Index offset = inside ? Index(y) * Y_STRIDE + Index(x) * X_STRIDE : 0;
+        const bool inside = z < IMAGE_PLANES && y < IMAGE_HEIGHT && x < IMAGE_WIDTH;
+        const Index offset =
+            inside ? Index(z) * Z_STRIDE + Index(y) * Y_STRIDE + Index(x) * X_STRIDE : 0;
         const auto pixel = load_pack<IMAGE_ACCESS>(image + offset, CHANNEL_STRIDE);
 #pragma unroll
         for (int lane = 0; lane < WIDTH; ++lane) {

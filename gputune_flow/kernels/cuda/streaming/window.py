@@ -22,7 +22,7 @@ SOURCES = codegen.sources(NAME, "gemm_operands.py")
 @dataclass(frozen=True)
 class ChannelsLastPacking:
     def __call__(self, weights: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(weights.transpose(1, 2, 3, 4, 0))
+        return np.ascontiguousarray(np.moveaxis(weights, 0, -1))
 
 
 def accepts(workload: Workload, device: DeviceInfo) -> bool:
@@ -33,7 +33,7 @@ def space(workload: Workload, device: DeviceInfo) -> Table:
     table = product(
         threads=(64, 128, 256),
         width=codegen.widths(workload.shape[1])[-3:],
-        pixels=[pixels for pixels in (1, 2, 4, 7) if pixels <= largest(workload.shape[3])],
+        pixels=[pixels for pixels in (1, 2, 4, 7) if pixels <= largest(workload.shape[-1])],
         overlap=occupancy.overlaps(device),
     )
     return select(table, table["width"] * table["pixels"] <= 32)
@@ -41,8 +41,9 @@ def space(workload: Workload, device: DeviceInfo) -> Table:
 
 def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
     assert isinstance(workload.operation, Conv | Pool)
-    height, width = _window(workload)
-    step = min(workload.operation.strides[1], width)
+    *across_lines, width = _window(workload)
+    height = math.prod(across_lines)
+    step = min(workload.operation.strides[-1], width)
     loads = height * (width + (knobs["pixels"] - 1) * step)
     arithmetic = height * width * knobs["pixels"] * knobs["width"]
     blocks = _blocks(workload, knobs)
@@ -53,7 +54,8 @@ default = occupancy.least_estimated(space, features)
 
 
 def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
-    operation, walk = workload.operation, Walk.along(1, 4, knobs["width"])
+    operation, rank = workload.operation, len(workload.shape)
+    walk = Walk.along(1, rank, knobs["width"])
     packed = isinstance(operation, Conv) and workload.inputs[1].constant
     constants = window_constants(workload, _window(workload)) + defines(
         IMAGES=workload.shape[0],
@@ -67,13 +69,13 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     if isinstance(operation, Conv):
         weights = workload.inputs[1]
         if packed:
-            weights = Operand.dense(weights.shape, weights.dtype, order=(1, 2, 3, 4, 0))
+            weights = Operand.dense(weights.shape, weights.dtype, order=(*range(1, rank + 1), 0))
         constants += defines(
             WEIGHT_TYPE=STORAGE_TYPES[weights.dtype],
             WEIGHT_OFFSET=weights.offset,
             WEIGHT_CHANNEL_STRIDE=weights.strides[0],
-            WEIGHT_TAP_OFFSET=codegen.axes_offset("tap", weights, (3, 4)),
-            WEIGHT_ACCESS=Walk.along(0, 5, walk.width).access(weights),
+            WEIGHT_TAP_OFFSET=codegen.axes_offset("tap", weights, range(3, rank + 1)),
+            WEIGHT_ACCESS=Walk.along(0, rank + 1, walk.width).access(weights),
         )
     constants += occupancy.launch_constants(knobs, knobs["threads"])
     return Kernel(
@@ -91,5 +93,5 @@ def _window(workload: Workload) -> tuple[int, ...]:
 
 
 def _blocks(workload: Workload, knobs: Settings) -> Any:
-    lines = math.prod(workload.shape[:3]) // knobs["width"]
-    return ceil_div(lines * ceil_div(workload.shape[3], knobs["pixels"]), knobs["threads"])
+    lines = math.prod(workload.shape[:-1]) // knobs["width"]
+    return ceil_div(lines * ceil_div(workload.shape[-1], knobs["pixels"]), knobs["threads"])

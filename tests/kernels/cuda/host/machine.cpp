@@ -226,25 +226,27 @@ void copy_bytes(void* to, const void* from, int bytes, SharedAddress signal) {
   if (!(state.pending_bytes -= bytes)) state.barrier.release_if_full();
 }
 
-void copy_pixels(void* to, const TensorMap& map, int channel, int x, int y, int image, int tap_x,
-                 int tap_y, SharedAddress signal) {
+void copy_voxels(void* to, const TensorMap& map, int channel, int x, int y, int z, int image,
+                 int tap_x, int tap_y, int tap_z, SharedAddress signal) {
   if (uintptr_t(to) % 1024) fault = "swizzled lines are not aligned to 1,024 bytes";
   std::vector<char> box(map.lines * 128);
   for (int line = 0; line < map.lines; ++line) {
     for (int byte = 0; byte < 128; byte += map.itemsize) {
-      const long at[4] = {channel + byte / map.itemsize, x + tap_x, y + tap_y, image};
+      const long at[5] = {channel + byte / map.itemsize, x + tap_x, y + tap_y, z + tap_z, image};
       bool inside = true;
-      for (int axis = 0; axis < 4; ++axis) inside &= at[axis] >= 0 && at[axis] < map.shape[axis];
+      for (int axis = 0; axis < 5; ++axis) inside &= at[axis] >= 0 && at[axis] < map.shape[axis];
       if (!inside) continue;
       const char* from = map.data + at[0] * map.itemsize + at[1] * map.strides[0] +
-                         at[2] * map.strides[1] + at[3] * map.strides[2];
+                         at[2] * map.strides[1] + at[3] * map.strides[2] + at[4] * map.strides[3];
       const uint32_t bits =
           map.itemsize == 2 ? read_as<uint16_t>(from) : read_as<uint32_t>(from) + 0x1000;
       memcpy(&box[swizzled(line * 128 + byte)], &bits, map.itemsize);
     }
     if ((x += map.steps[0]) < map.shape[1] + map.upper_corner[0]) continue;
     x = map.lower_corner[0];
-    if ((y += map.steps[1]) >= map.shape[2] + map.upper_corner[1]) y = map.lower_corner[1], ++image;
+    if ((y += map.steps[1]) < map.shape[2] + map.upper_corner[1]) continue;
+    y = map.lower_corner[1];
+    if ((z += map.steps[2]) >= map.shape[3] + map.upper_corner[2]) z = map.lower_corner[2], ++image;
   }
   copy_bytes(to, box.data(), box.size(), signal);
 }

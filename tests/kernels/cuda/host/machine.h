@@ -6,10 +6,10 @@ struct ThreadIndex {
 
 typedef char* SharedAddress;
 
-// A matrix is an image one pixel high. Axes: channel, x, y, image.
+// A matrix is an image one pixel high, and an image one plane. Axes: channel, x, y, z, image.
 struct TensorMap {
   const char* data;
-  long itemsize, lines, shape[4], strides[3], steps[2], lower_corner[2], upper_corner[2];
+  long itemsize, lines, shape[5], strides[4], steps[3], lower_corner[3], upper_corner[3];
 };
 
 extern "C" {
@@ -32,8 +32,8 @@ void create_signal(SharedAddress signal, int arrivals);
 void expect_bytes(SharedAddress signal, int bytes);
 void wait_for_signal(SharedAddress signal, int lap_parity);
 void copy_bytes(void* to, const void* from, int bytes, SharedAddress signal);
-void copy_pixels(void* to, const TensorMap& map, int channel, int x, int y, int image, int tap_x,
-                 int tap_y, SharedAddress signal);
+void copy_voxels(void* to, const TensorMap& map, int channel, int x, int y, int z, int image,
+                 int tap_x, int tap_y, int tap_z, SharedAddress signal);
 void commit_multiplies();
 void land_multiplies(int groups_still_pending);
 }

@@ -57,11 +57,13 @@ inline void let_next_kernel_start() {}
 inline void prefetch_to_l2(const void*, unsigned) {}
 inline void announce_to_cluster() { arrive_at_cluster_barrier(); }
 inline void publish_to_cluster() { arrive_at_cluster_barrier(); }
+inline void store_in_block(int rank, float* to, float value) {
+  *reinterpret_cast<float*>(block_shared_memory(rank) +
+                            (reinterpret_cast<char*>(to) - shared_memory())) = value;
+}
 inline void store_in_block(int rank, float* to, float first, float second) {
-  float* remote = reinterpret_cast<float*>(block_shared_memory(rank) +
-                                           (reinterpret_cast<char*>(to) - shared_memory()));
-  remote[0] = first;
-  remote[1] = second;
+  store_in_block(rank, to, first);
+  store_in_block(rank, to + 1, second);
 }
 
 inline SharedAddress ring_address() { return shared_memory(); }
@@ -72,6 +74,10 @@ inline int warpgroup_index() { return threadIdx.x / 128; }
 inline void publish_signals() {}
 inline void prefetch_tensor_map(const TensorMap&) {}
 inline void send_signal(SharedAddress signal) { expect_bytes(signal, 0); }
+inline void copy_pixels(void* to, const TensorMap& map, int channel, int x, int y, int image,
+                        int tap_x, int tap_y, SharedAddress signal) {
+  copy_voxels(to, map, channel, x, y, 0, image, tap_x, tap_y, 0, signal);
+}
 inline void copy_rows(void* to, const TensorMap& map, int k, int row, SharedAddress signal) {
   copy_pixels(to, map, k, row, 0, 0, 0, 0, signal);
 }
