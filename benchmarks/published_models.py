@@ -35,7 +35,6 @@ MINILM = f"{HUB}/Xenova/all-MiniLM-L6-v2/resolve/main"
 PIPER = f"{HUB}/rhasspy/piper-voices/resolve/main/en/en_US/ljspeech/medium/en_US-ljspeech-medium"
 KOKORO = f"{HUB}/onnx-community/Kokoro-82M-v1.0-ONNX/resolve/main"
 KOKORO_SPECTRUM = "/decoder/decoder/generator/STFT_output_0"
-KOKORO_PHASE = "/decoder/decoder/generator/Where_1_output_0"
 TEXT = (
     "the old bridge over the river was closed for most of the winter , so the people of the "
     "village had to drive an hour to reach the market . when it opened again in march , the mayor "
@@ -100,29 +99,28 @@ def prepare(path: Path, exporter: str) -> None:
     if name == "minilm_optimised":
         write_rewritten(downloaded, Rewrite(family="bert"), path)
     elif name == "kokoro_cut":
-        sample["phase"] = cut_at_phase(downloaded, sample, path)
+        sample["spectrum"] = cut_at_spectrum(downloaded, sample, path)
     else:
         shutil.copy(downloaded, path)
     np.savez(folder / "sample.npz", **sample)
 
 
-def cut_at_phase(kokoro: Path, sample: Feed, destination: Path) -> np.ndarray:
+def cut_at_spectrum(kokoro: Path, sample: Feed, destination: Path) -> np.ndarray:
     """Kokoro takes the phase of nearly empty STFT bins, so a last bit changes its whole waveform.
 
-    With the spectrum as an output and the phase as an input, both halves can be checked closely.
-    Returns the true phase.
+    With that spectrum as an output, and as an input in its readers' place, both halves can be
+    checked closely. Returns the true one.
     """
     model = onnx.load(kokoro)
     graph, declare = model.graph, partial(onnx.helper.make_tensor_value_info, elem_type=1)
-    graph.output.append(declare(KOKORO_PHASE, shape=None))
+    graph.output.append(declare(KOKORO_SPECTRUM, shape=None))
     session = make_session(model.SerializeToString(), SessionSettings(optimize=False))
-    phase: np.ndarray = session.run([KOKORO_PHASE], sample)[0]
-    graph.output[-1].name = KOKORO_SPECTRUM
-    graph.input.append(declare("phase", shape=phase.shape))
+    spectrum: np.ndarray = session.run([KOKORO_SPECTRUM], sample)[0]
+    graph.input.append(declare("spectrum", shape=spectrum.shape))
     for node in graph.node:
-        node.input[:] = ["phase" if name == KOKORO_PHASE else name for name in node.input]
+        node.input[:] = ["spectrum" if name == KOKORO_SPECTRUM else name for name in node.input]
     onnx.save(model, destination)
-    return phase
+    return spectrum
 
 
 def build(path: Path) -> float | None:
