@@ -6,7 +6,7 @@ from itertools import accumulate
 from typing import Any
 
 from gputune_flow.bundle.checks import Check
-from gputune_flow.evaluation.accuracy.rules import Leeway, Limits, Sample, Truth
+from gputune_flow.evaluation.accuracy.rules import OUTLIER_RATIO, Leeway, Limits, Sample, Truth
 
 _STORED_BYTES = 32 << 20  # for a range; or as much as its largest sample, if that is more
 
@@ -42,6 +42,8 @@ def to_checks(case: Case, limits: Limits) -> list[Check]:
     room = max(_STORED_BYTES, *(sample.nbytes for sample in case.truth.samples))
     totals = accumulate(sample.nbytes for sample in case.timed)
     kept = (sample for sample, total in zip(case.timed, totals, strict=True) if total <= room)
+    if case.truth.limits_the_mean:
+        limits = {name: _for_one_sample(case, name, limit) for name, limit in limits.items()}
     return [_to_check(case, sample, limits) for sample in kept]
 
 
@@ -51,6 +53,12 @@ def from_checks(checks: Sequence[Check]) -> Case:
     criteria: dict[str, Any] = checks[0].criteria
     truth = Truth(samples[::-1], criteria["random_inputs"], frozenset(criteria["unverifiable"]))
     return Case(label, truth, samples, criteria["limits"], False, (), criteria["stays_on_device"])
+
+
+def _for_one_sample(case: Case, name: str, limit: float) -> float:
+    """What a limit on the mean allows the timed samples."""
+    weights = dict(zip(map(id, case.truth.samples), case.truth.weights_of(name), strict=True))
+    return float(OUTLIER_RATIO * limit / min(weights[id(sample)] for sample in case.timed))
 
 
 def _to_check(case: Case, sample: Sample, limits: Limits) -> Check:

@@ -49,7 +49,7 @@ class Ratio(Result):
 
 
 class OutputAccuracy(Result):
-    """One output on its worst sample."""
+    """One output on its worst sample. In int8 and int4, `error` is the samples' mean."""
 
     name: str
     rule: Rule
@@ -60,6 +60,7 @@ class OutputAccuracy(Result):
     correct: bool
     problem: str = ""  # what is wrong beyond the error's size, such as a stray NaN
     top1_agreement: Number | None = None
+    mean_cosine: Number | None = None  # with the truth, over the samples
 
 
 class Accuracy(Result):
@@ -151,6 +152,7 @@ class ShapeResult(Result):
     input_shapes: dict[str, list[int | str | None]]
     verdict: Verdict | None = None  # None where there is no baseline to compare with
     speedup: Ratio | None = None
+    over_floats: Ratio | None = None  # of int8 or int4, beside our own build in floats
     accuracy: Accuracy | None = None
     tuned: Timing | None = None  # the public `run`
     replay: Timing | None = None  # the bare graph replay

@@ -21,7 +21,6 @@ from gputune_flow.graph.nodes import (
     Map,
     Node,
     OnCodes,
-    Reduction,
     View,
     along,
     apply,
@@ -29,6 +28,8 @@ from gputune_flow.graph.nodes import (
     broadcast,
     constant,
     convert,
+    literal,
+    reduced,
     reshape,
     viewed,
 )
@@ -81,6 +82,16 @@ def quantize(x: Node, scale: Node, zero: Node, dtype: str, products: TypePairs) 
     if dtype == "int8" and all(left != dtype for left, _ in products):
         return quantize(x, scale, zero + _SIGN_SHIFT, "uint8", products) - _SIGN_SHIFT
     return apply(f"quantize_{dtype}", x, scale, precomputed(convert(zero, "float")))
+
+
+def quantize_by_own_range(x: Node, products: TypePairs, by_row: bool = False) -> tuple[Codes, Node]:
+    """With the scale and zero point for which 0 and all of x, or of each row, fit in a uint8."""
+    axes = tuple(range(len(x.shape)))[-1 if by_row else 0 :]
+    shape = (*x.shape[:-1], 1) if by_row else ()
+    low, high = (apply(m, reshape(reduced(x, axes, m), shape), 0) for m in ("min", "max"))
+    scale = apply("where", apply("equal", low, high), 1, apply("exact_div", high - low, 255))
+    zero = quantize(-low, scale, literal(0), "uint8", products)
+    return Codes(quantize(x, scale, zero, "uint8", products), "uint8", zero), scale
 
 
 def dequantize(codes: Codes, scale: Node) -> Node:
@@ -170,8 +181,7 @@ def _summed(codes: Node, axes: Axes) -> Node:
     array = views.distinct_elements(base.array, chain) if isinstance(base, Constant) else None
     if array is not None and all(array.shape[axis] == codes.shape[axis] for axis in axes):
         return constant(array.sum(axes, np.int32, keepdims=True))
-    shape = tuple(1 if axis in axes else size for axis, size in enumerate(codes.shape))
-    return Reduction(shape, "int", (codes,), "sum", axes)
+    return reduced(codes, axes, "sum")
 
 
 def _is_zero(node: Node) -> bool:

@@ -12,8 +12,10 @@ from gputune_flow.graph.fusion.float16_safety import Float16Safety
 from gputune_flow.graph.fusion.grouping import fuse
 from gputune_flow.graph.nodes import Node
 from gputune_flow.graph.passes import simplify
+from gputune_flow.graph.passes.fewer_bits import to_int4, to_int8
 from gputune_flow.graph.program import Program
 from gputune_flow.graph.translate import translate
+from gputune_flow.source.calibration import extremes_in
 from gputune_flow.workloads import TARGETS, Precision, TargetName
 
 _STORAGE_TYPES = {"float": "float32", "int": "int64", "bool": "bool"}
@@ -25,11 +27,18 @@ def lower(
     precision: Precision,
     refused: Mapping[str, str] = MappingProxyType({}),
 ) -> Program:
-    """`refused` names nodes for ONNX Runtime, each with a reason. `model` is not changed."""
-    if precision not in TARGETS[target].precisions:
-        precision = TARGETS[target].precisions[0]
+    """`refused` names nodes for ONNX Runtime, each with a reason. `model` is not changed.
+
+    For int8, it must have been calibrated.
+    """
     products = TARGETS[target].quantized_products
-    units, nodes = fuse(simplify(translate(model, refused, products), products))
+    flow = simplify(translate(model, refused, products), products)
+    if precision == "int8":
+        flow = to_int8(flow, extremes_in(model), products)
+    elif precision == "int4":
+        flow = to_int4(flow, products)
+    units, nodes = fuse(flow)
+    precision = TARGETS[target].floats_at(precision)
     code_types = stored_types(nodes)
     ranges = Float16Safety(nodes) if precision == "fp16" else None
 

@@ -202,6 +202,11 @@ def compute(operation: Operation, shape: Sequence[Size], *inputs: Node) -> Node:
     return Compute(tuple(shape), result_type(operation, inputs[0].type), inputs, operation)
 
 
+def reduced(x: Node, axes: Axes, mode: ReductionMode) -> Node:
+    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
+    return Reduction(shape, x.type, (x,), mode, axes)
+
+
 def within(x: Node, low: Size, end: Size) -> Node:
     """The integers themselves. The run fails with an error if one lies outside low..end - 1."""
     return apply(WITHIN, x, low, end)

@@ -25,7 +25,8 @@ class Baselines:
         afresh: bool,
         announce: Callable[[str], None],
     ) -> None:
-        asked, source, precision = extracted.options, extracted.source, extracted.precision
+        asked, source = extracted.options, extracted.source
+        precision = spec.traits.floats_at(extracted.precision)
         self._memory = BaselineMemory(source, precision, bool(asked.inputs), open_device(spec).info)
         self._skipped = frozenset() if afresh else self._memory.losers()
         self._cases, self._announce = groundwork.cases, announce

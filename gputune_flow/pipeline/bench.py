@@ -25,6 +25,7 @@ from gputune_flow.pipeline.report import make_report
 from gputune_flow.report import Report
 from gputune_flow.runtime.engine import load_engine
 from gputune_flow.source import SourceModel, load_source
+from gputune_flow.workloads import Precision
 
 
 def bench(
@@ -50,9 +51,12 @@ def bench(
         screened: Screened = [(case, Screening(case.limits)) for case in stored]
         untuned, notes = None, []
         if source:
-            baselines = stack.enter_context(BaselineSearch(source, spec, manifest.precision))
-            screened = baselines.start(lambda: _fresh_cases(source, manifest, stored, inputs))()
-            if profile:
+            floats = spec.traits.floats_at(manifest.precision)
+            baselines = stack.enter_context(BaselineSearch(source, spec, floats))
+            screened = baselines.start(lambda: _fresh_cases(source, floats, stored, inputs))()
+            if profile and manifest.precision == "int8":
+                notes = ["The untuned build was not timed: it would need the calibration."]
+            elif profile:
                 build = UntunedBuild(_extracted(source, manifest), spec, manifest)
                 untuned, notes = build.load(screened, manifest), build.notes
         shapes = [
@@ -102,12 +106,12 @@ def _find_source(
 
 
 def _fresh_cases(
-    source: SourceModel, manifest: Manifest, stored: Sequence[Case], inputs: Sequence[str]
+    source: SourceModel, precision: Precision, stored: Sequence[Case], inputs: Sequence[str]
 ) -> list[Case]:
     """On the given inputs where they fit, else on the stored one; the stored limits hold."""
     by_label = {case.label: case for case in stored}
     cases = []
-    for fresh in make_cases(source, manifest.precision, inputs):
+    for fresh in make_cases(source, precision, inputs):
         kept = by_label[fresh.label]
         if fresh.truth.random_inputs:
             fresh = replace(fresh, truth=kept.truth, timed=kept.timed)

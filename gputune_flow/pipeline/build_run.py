@@ -11,6 +11,7 @@ from gputune_flow.pipeline.benchmark import UntunedBuild, benchmark
 from gputune_flow.pipeline.build import assemble
 from gputune_flow.pipeline.compete import compete
 from gputune_flow.pipeline.extract import Extracted
+from gputune_flow.pipeline.float_twin import beside_floats
 from gputune_flow.pipeline.groundwork import Groundwork
 from gputune_flow.pipeline.refine import Refined, refine, refine_seconds
 from gputune_flow.pipeline.repair import repair
@@ -25,6 +26,7 @@ from gputune_flow.pipeline.write import write_outputs, write_verified
 from gputune_flow.report import Report
 from gputune_flow.search.summary import ShardSummary
 from gputune_flow.workloads import DeviceSpec
+from gputune_flow.workloads.hardware import QUANTIZED_PRECISIONS
 
 
 def run_build(
@@ -60,6 +62,8 @@ def run_build(
             notes = [*contest, *(untuned.notes if untuned else ()), *notes]
             if winner is not verified:
                 write_verified(verified := winner, out / BUNDLE_NAME)
+            elif extracted.precision in QUANTIZED_PRECISIONS:
+                shapes = beside_floats(refined.extracted, verified, shapes)
     notes = [*refined.extracted.notes, *notes]
     report = make_report(verified.loaded, shapes, notes, list(search_warnings(summaries)))
     tuning = summarise_tuning(tuning_options, summaries, refined)
@@ -80,7 +84,8 @@ def _built(
     verified = verify_build(bundle, spec, screened)
     if not (verified.is_correct or is_benchmarked):  # ONNX Runtime's own error may raise the limits
         verified = verify_build(bundle, spec, baselines.start()())
-    if verified.is_correct:
+    # A repair would make fewer bits right by running the model in floats.
+    if verified.is_correct or refined.extracted.precision in QUANTIZED_PRECISIONS:
         return refined, verified, untuned
     announce("repairing")
     return *repair(refined, verified), None

@@ -14,7 +14,8 @@ from gputune_flow.pipeline.tune import time_budget
 from gputune_flow.report.model import DeviceSummary, DeviceTime, Ranking, Report, TaskRow, Tuning
 from gputune_flow.search.similarity import cluster_tasks, similarity_graph
 from gputune_flow.search.summary import ShardSummary
-from gputune_flow.workloads import Precision, Task, Workload
+from gputune_flow.workloads import TARGETS, Precision, Task, Workload
+from gputune_flow.workloads.hardware import QUANTIZED_PRECISIONS
 
 _BY_EXACTNESS: tuple[Precision, ...] = ("fp16", "tf32", "fp32")
 _NOISY = 2.0  # p95 over the median
@@ -166,7 +167,13 @@ def _cpu_segment_warnings(manifest: Manifest) -> Iterator[str]:
 
 
 def _shape_warnings(shape: ShapeResult, manifest: Manifest) -> Iterator[str]:
-    asked, baseline, label = manifest.precision, shape.baseline, brief(shape.label)
+    asked = TARGETS[manifest.device.target].floats_at(manifest.precision)
+    baseline, label = shape.baseline, brief(shape.label)
+    if shape.verdict == "incorrect" and manifest.precision in QUANTIZED_PRECISIONS:
+        yield (
+            f"In {manifest.precision}, {label} is further from the float model than allowed. Use a "
+            "higher --precision, or a --tolerance that you can accept."
+        )
     if baseline and _BY_EXACTNESS.index(baseline.precision) > _BY_EXACTNESS.index(asked):
         yield (
             f"No ONNX Runtime set-up is correct in {asked} for {label}, so the baseline "

@@ -136,7 +136,9 @@ class NightlyEntry(_Section):
     model: _Location
     name: str = ""
     target: Annotated[Literal["auto", "cuda", "cpu"], BeforeValidator(_lower)] = "auto"
-    precision: Annotated[Literal["auto", "fp32", "tf32", "fp16"], BeforeValidator(_lower)] = "auto"
+    precision: Annotated[
+        Literal["auto", "fp32", "tf32", "fp16", "int8", "int4"], BeforeValidator(_lower)
+    ] = "auto"
     shape: Annotated[tuple[str, ...], BeforeValidator(_shapes)] = ()
     dim: Annotated[tuple[str, ...], BeforeValidator(_dims)] = ()
     traffic: _Location = ""

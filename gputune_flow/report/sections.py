@@ -124,7 +124,18 @@ def latency(report: Report) -> Iterator[Section]:
         blocks += _latency_by_size(shape)
         if best := shape.baseline:
             blocks.append(Paragraph(f"Baseline: {best.precision}, {best.setup}."))
+        blocks += _gain_over_floats(shape, report)
         yield Section(title_for("Latency", shape, report), blocks)
+
+
+def _gain_over_floats(shape: ShapeResult, report: Report) -> Iterator[Block]:
+    if (gain := shape.over_floats) and shape.tuned:
+        yield Paragraph(
+            f"In {report.precision} it is {times(gain.value)} as fast as our build in floats (95% "
+            f"interval {times(gain.low)} to {times(gain.high)}), which takes about "
+            f"{with_unit(gain.value * shape.tuned.median_ms, 'ms')}. That build has the configs in "
+            "the records, and got no search of its own."
+        )
 
 
 def _latency_by_size(shape: ShapeResult) -> Iterator[Block]:
@@ -163,7 +174,14 @@ def accuracy(results: Mapping[str, Accuracy]) -> Iterator[Section]:
         ]
         table = Table(headers, rows, numbers=3, narrow=5)
         title = f"Accuracy ({brief(label)})" if len(results) > 1 else "Accuracy"
-        yield Section(title, [Paragraph(_sample_words(result)), table])
+        yield Section(title, [Paragraph(_sample_words(result)), table, *_cosines(result)])
+
+
+def _cosines(result: Accuracy) -> Iterator[Block]:
+    """Only those that are not 1 when written."""
+    known = (x for x in result.outputs if x.mean_cosine is not None and x.mean_cosine < 0.99995)
+    if listed := ", ".join(f"{x.mean_cosine:.4f} for {x.name}" for x in known):
+        yield Paragraph(f"Mean cosine with the truth: {brief(listed)}.")
 
 
 def accuracy_by_shape(report: Report) -> dict[str, Accuracy]:

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 TargetName = Literal["cuda", "cpu"]
-Precision = Literal["fp32", "tf32", "fp16"]
+# With int8 or int4, only products have it; all else is in the target's usual floats.
+Precision = Literal["fp32", "tf32", "fp16", "int8", "int4"]
 TypePairs = tuple[tuple[str, str], ...]
 
+QUANTIZED_PRECISIONS: dict[Precision, str] = {"int8": "int8", "int4": "uint4"}  # the weights' type
 VNNI = "avx512_vnni"  # the extension of x86-64-v4 that multiplies bytes
 
 
@@ -14,7 +16,7 @@ VNNI = "avx512_vnni"  # the extension of x86-64-v4 that multiplies bytes
 class Target:
     """What a kind of device can do. Outside kernels/ and devices/, ask this and not its name."""
 
-    precisions: tuple[Precision, ...]  # first, the one that ONNX Runtime uses for float32
+    precisions: tuple[Precision, ...]  # of floats; first, what ONNX Runtime uses for float32
     has_own_memory: bool  # arrays are copied to it, and a kernel cannot damage its process
     uses_host_cores: bool  # other work on the host disturbs its timings, and is disturbed
     provider: str  # ONNX Runtime's
@@ -22,6 +24,13 @@ class Target:
     # Beside floats, the element types that its products take: the left side's and the right's.
     # On a target with none, ONNX Runtime gets the quantised operators.
     quantized_products: TypePairs = ()
+
+    def takes(self, precision: Precision) -> bool:
+        weights = {right for _, right in self.quantized_products}
+        return precision in self.precisions or QUANTIZED_PRECISIONS.get(precision) in weights
+
+    def floats_at(self, precision: Precision) -> Precision:
+        return precision if precision in self.precisions else self.precisions[0]
 
 
 _CPU_PRODUCTS = (("uint8", "int8"), ("float32", "uint8"), ("float32", "uint4"))

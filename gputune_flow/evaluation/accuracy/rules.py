@@ -14,6 +14,8 @@ from gputune_flow.workloads import Precision
 FULL_PRECISION_LIMIT = 1e-4
 REDUCED_PRECISION_LIMIT = 5e-3
 HIGHEST_LIMIT = 2e-2
+QUANTIZED_LIMITS: dict[Precision, float] = {"int8": 0.15, "int4": 0.3}  # cosines of 0.99 and 0.95
+OUTLIER_RATIO = 3  # how far over a limit on the mean error one sample may be
 
 Values = Mapping[str, Any]  # by name: arrays, or ONNX Runtime's lists and dicts of them
 Limits = Mapping[str, float]  # by output
@@ -53,10 +55,17 @@ class Truth:
     samples: Sequence[Sample]
     random_inputs: bool = True
     unverifiable: frozenset[str] = frozenset()  # outputs that depend on random ops
+    limits_the_mean: bool = False  # of the samples' errors: with few bits, they scatter widely
 
     @property
     def output_names(self) -> list[str]:
         return list(self.samples[0].outputs)
+
+    def weights_of(self, name: str) -> np.ndarray:
+        """For a mean of errors. Where an output is smaller than usual, its error counts as less."""
+        arrays = (_arrays_in(sample.outputs[name]) for sample in self.samples)
+        sizes = np.array([max(map(_root_mean_square, each), default=0.0) for each in arrays])
+        return np.where(sizes > 0, np.minimum(sizes / (sizes.mean() or 1), 1), 1)
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,7 @@ class _Finding:
     rule: Rule
     error: float
     problem: str = ""
+    cosine: float | None = None
 
 
 def bytes_in(values: Values) -> int:
@@ -71,6 +81,8 @@ def bytes_in(values: Values) -> int:
 
 
 def standard_limit(precision: Precision, holds_float16: bool) -> float:
+    if precision in QUANTIZED_LIMITS:
+        return QUANTIZED_LIMITS[precision]
     full = precision == "fp32" and not holds_float16
     return FULL_PRECISION_LIMIT if full else REDUCED_PRECISION_LIMIT
 
@@ -101,6 +113,8 @@ def judge(truth: Truth, results: Iterable[Values], limits: Limits) -> Accuracy:
                 findings[name].append(_compare(result[name], expected, sample.leeway.get(name)))
                 agreements[name] += _top1_agreements(result[name], expected)
     outputs = [_worst(name, truth, findings[name], agreements[name]) for name in findings]
+    if truth.limits_the_mean:
+        outputs = [_averaged(x, truth, findings[x.name], limits[x.name]) for x in outputs]
     unjudged = Accuracy(
         correct=False,
         samples=len(truth.samples),
@@ -130,6 +144,7 @@ def _worst(
     name: str, truth: Truth, findings: Sequence[_Finding], agreements: Sequence[bool]
 ) -> OutputAccuracy:
     index, worst = max(enumerate(findings), key=lambda pair: _severity(pair[1]))
+    cosines = [finding.cosine for finding in findings if finding.cosine is not None]
     return OutputAccuracy(
         name=name,
         rule=worst.rule,
@@ -140,7 +155,28 @@ def _worst(
         correct=False,
         problem=worst.problem,
         top1_agreement=float(np.mean(agreements)) if agreements else None,
+        mean_cosine=float(np.mean(cosines)) if cosines else None,
     )
+
+
+def _averaged(
+    worst: OutputAccuracy, truth: Truth, findings: Sequence[_Finding], limit: float
+) -> OutputAccuracy:
+    if worst.problem or worst.rule not in ("relative_l2", "absolute"):
+        return worst
+    errors = truth.weights_of(worst.name) * [finding.error for finding in findings]
+    index = int(errors.argmax())
+    is_outlier = errors.mean() <= limit < errors[index] / OUTLIER_RATIO
+    problem = f"is {errors[index]:.1e} off on one sample, over {OUTLIER_RATIO} times the limit"
+    changes = {"worst_sample": index, "worst_sizes": truth.samples[index].sizes}
+    return worst.model_copy(
+        update=changes | {"error": float(errors.mean()), "problem": problem if is_outlier else ""}
+    )
+
+
+def _root_mean_square(array: np.ndarray) -> float:
+    finite = array[np.isfinite(array)].astype(np.float64) if array.dtype.kind == "f" else []
+    return math.sqrt(np.square(finite).mean()) if len(finite) else 0.0
 
 
 def _compare(got: Any, expected: Any, leeway: Leeway | None) -> _Finding:
@@ -195,7 +231,10 @@ def _compare_floats(got: np.ndarray, expected: np.ndarray) -> _Finding:
     # Not linalg.norm: BLAS would leave its threads spinning into the timing that follows.
     with np.errstate(over="ignore"):
         difference = np.square((got[finite] - truth) / scale).sum()
-    return _Finding("relative_l2", math.sqrt(difference / np.square(truth / scale).sum()))
+        own = np.square(got[finite].astype(np.float64) / scale).sum()
+    true = np.square(truth / scale).sum()
+    cosine = (own + true - difference) / (2 * math.sqrt(own * true)) if 0 < own < math.inf else 0
+    return _Finding("relative_l2", math.sqrt(difference / true), cosine=float(cosine))
 
 
 def _top1_agreements(got: Any, expected: Any) -> list[bool]:

@@ -10,7 +10,13 @@ from gputune_flow.devices.cpu.processor import usable_threads
 from gputune_flow.errors import BadInputError
 from gputune_flow.evaluation.accuracy.dependence import holds_float16, random_outputs
 from gputune_flow.evaluation.accuracy.near_ties import find_leeway
-from gputune_flow.evaluation.accuracy.rules import Sample, Truth, Values, standard_limit
+from gputune_flow.evaluation.accuracy.rules import (
+    QUANTIZED_LIMITS,
+    Sample,
+    Truth,
+    Values,
+    standard_limit,
+)
 from gputune_flow.evaluation.accuracy.second_opinions import (
     QUANTISED_SHAKE,
     is_quantised,
@@ -20,7 +26,8 @@ from gputune_flow.evaluation.case import Case
 from gputune_flow.evaluation.points import checked_points, timed_points
 from gputune_flow.mapped import release_all
 from gputune_flow.ort.sessions import SessionSettings, make_session
-from gputune_flow.source.inputs import inputs_at, random_inputs, sizes_of, user_inputs
+from gputune_flow.source.calibration import share_samples
+from gputune_flow.source.inputs import inputs_at, random_inputs, sizes_of
 from gputune_flow.source.model import SourceModel, Variant
 from gputune_flow.source.node_runner import OrtError
 from gputune_flow.source.shapes.box import spell_point
@@ -58,13 +65,14 @@ def _true_cases(
     session = make_session(
         source.path, SessionSettings(optimize=False, threads=usable_threads(), spin="never")
     )
+    judging = share_samples(source, input_files, precision).judging
     cases = []
     for label, variants in source.by_label.items():
         graph = variants[0].model.graph
         limit = tolerance or standard_limit(precision, holds_float16(graph))
         unverifiable = frozenset().union(*(random_outputs(x.model.graph) for x in variants))
         oracle = _Oracle(session, limit, unverifiable)
-        given = {each: user_inputs(source, each, input_files) for each in variants}
+        given = {each: judging[each] for each in variants}
         is_random = not any(given.values())
         if is_fixed(tuple(source.shape_sets[label].values())):
             (variant,) = variants
@@ -76,10 +84,10 @@ def _true_cases(
         cases.append(
             Case(
                 label,
-                Truth(samples, is_random, unverifiable),
+                Truth(samples, is_random, unverifiable, precision in QUANTIZED_LIMITS),
                 timed,
                 dict.fromkeys(samples[0].outputs, limit),
-                limits_may_rise=tolerance is None,
+                limits_may_rise=tolerance is None and precision not in QUANTIZED_LIMITS,
                 dimensions=_named_dimensions(session, source.shape_sets[label]),
                 stays_on_device=all(_stays_on_device(each, samples[0]) for each in variants),
             )

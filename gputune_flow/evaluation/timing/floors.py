@@ -1,13 +1,16 @@
 """A task's floor: its operations or its bytes, at the rates that the device reaches."""
 
+from dataclasses import replace
 from functools import cache
 
 from gputune_flow.devices.device import open_device
 from gputune_flow.errors import GputuneError
+from gputune_flow.graph.codes import integer_pairs
 from gputune_flow.kernels.catalog import default_config, make_kernel
 from gputune_flow.kernels.compile_cache import compile_cached
 from gputune_flow.measure.harness import Harness, Loaded
 from gputune_flow.workloads import (
+    INT_RESULT,
     Attention,
     Conv,
     DeviceSpec,
@@ -30,7 +33,8 @@ def floor_seconds(workload: Workload, spec: DeviceSpec) -> float | None:
     """Of a fixed workload. None where the rates cannot be measured, as with no compiler."""
     probes = [(_large_copy(spec), "bytes_moved")]
     if isinstance(workload.operation, Conv | Matmul | Attention):
-        probes.append((_large_product(spec, workload.precision), "flops"))
+        is_integer = workload.result_type == "int"
+        probes.append((_large_product(spec, workload.precision, is_integer), "flops"))
     floor = 0.0
     for probe, amount in probes:
         if (seconds := _time(probe, spec)) is None:
@@ -47,10 +51,14 @@ def _large_copy(spec: DeviceSpec) -> Workload:
     return Workload(Elementwise(), (rows,), (rows,), (read(0),))
 
 
-def _large_product(spec: DeviceSpec, precision: Precision) -> Workload:
+def _large_product(spec: DeviceSpec, precision: Precision, is_integer: bool) -> Workload:
     shape = (_PRODUCT_SIDE[spec.traits.uses_host_cores],) * 2
     dtype = "float16" if precision == "fp16" else "float32"
     matrix, weights = Operand.dense(shape, dtype), Operand.dense(shape, dtype, constant=True)
+    if is_integer:
+        left, right = integer_pairs(spec.traits.quantized_products)[0]
+        factors = (replace(matrix, dtype=left), replace(weights, dtype=right))
+        return Workload(Matmul(), factors, (replace(matrix, dtype="int32"),), (INT_RESULT,))
     return Workload(Matmul(), (matrix, weights), (matrix,), precision=precision)
 
 

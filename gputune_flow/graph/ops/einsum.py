@@ -4,12 +4,11 @@ import math
 from dataclasses import dataclass
 
 from gputune_flow.graph.indices import counting
-from gputune_flow.graph.nodes import Node, along, permute, reshape
+from gputune_flow.graph.nodes import Node, along, permute, reduced, reshape
 from gputune_flow.graph.ops.arithmetic import wrapped
 from gputune_flow.graph.ops.call import OnnxCall, translates
 from gputune_flow.graph.ops.indexing.lookup import look_up
 from gputune_flow.graph.ops.matmul import multiply
-from gputune_flow.graph.ops.reduction import reduced
 from gputune_flow.source.shapes.equations import parse_equation
 from gputune_flow.workloads.sizes import Size
 

@@ -6,7 +6,7 @@ from functools import wraps
 import numpy as np
 
 from gputune_flow.graph import tensors
-from gputune_flow.graph.codes import Codes, dequantize, quantize
+from gputune_flow.graph.codes import Codes, dequantize, quantize, quantize_by_own_range
 from gputune_flow.graph.layout import Shape
 from gputune_flow.graph.nodes import (
     CodedConstant,
@@ -17,12 +17,11 @@ from gputune_flow.graph.nodes import (
     concatenate,
     constant,
     cut,
-    literal,
+    reduced,
     reshape,
     resized,
 )
 from gputune_flow.graph.ops.call import OnnxCall, Translation, UnsupportedError, translates
-from gputune_flow.graph.ops.reduction import reduced
 from gputune_flow.source.coded_arrays import coded_output
 from gputune_flow.workloads.expression import QUANTIZING_OPERATORS
 
@@ -61,15 +60,6 @@ def quantized_output(call: OnnxCall, x: Node, scale: Node, zero: Node) -> Node:
     return quantize(x, scale, zero, dtype, call.products)
 
 
-def dynamically_quantized(call: OnnxCall, x: Node) -> tuple[Node, Node, Node]:
-    """The codes, the scale and the zero point for which 0 and all of x fit in a uint8."""
-    axes = tuple(range(len(x.shape)))
-    low, high = (apply(m, reshape(reduced(x, axes, m), ()), 0) for m in ("min", "max"))
-    scale = apply("where", apply("equal", low, high), 1, apply("exact_div", high - low, 255))
-    zero = quantize(-low, scale, literal(0), "uint8", call.products)
-    return quantize(x, scale, zero, "uint8", call.products), scale, zero
-
-
 @translates_quantized("QuantizeLinear")
 def quantize_linear(call: OnnxCall) -> Node:
     call.refuse_unknown(("axis", "block_size", "output_dtype", "saturate"), range(3))
@@ -88,7 +78,8 @@ def dequantize_linear(call: OnnxCall) -> Node:
 
 @translates_quantized("DynamicQuantizeLinear")
 def dynamic_quantize_linear(call: OnnxCall) -> tuple[Node, ...]:
-    return dynamically_quantized(call, call.float_input())
+    codes, scale = quantize_by_own_range(call.float_input(), call.products)
+    return codes.values, scale, codes.zero
 
 
 def _spread(call: OnnxCall, index: int, shape: Shape) -> Node:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gputune_flow.graph.codes import Codes, integer_product
+from gputune_flow.graph.codes import Codes, integer_product, quantize_by_own_range
 from gputune_flow.graph.indices import precomputed
 from gputune_flow.graph.nodes import (
     CodedConstant,
@@ -12,6 +12,7 @@ from gputune_flow.graph.nodes import (
     apply,
     convert,
     literal,
+    reduced,
     reshape,
     transpose_matrices,
 )
@@ -20,12 +21,10 @@ from gputune_flow.graph.ops.convolution import convolved
 from gputune_flow.graph.ops.matmul import product_of
 from gputune_flow.graph.ops.quantization import (
     codes_at,
-    dynamically_quantized,
     parameter,
     quantized_output,
     translates_quantized,
 )
-from gputune_flow.graph.ops.reduction import reduced
 from gputune_flow.source.coded_arrays import CodedArray
 
 _INT8_ACTIVATIONS = 4  # a level of MatMulNBits's accuracy
@@ -96,8 +95,8 @@ def integer_matmul_to_float(call: OnnxCall) -> Node:
 
 @translates_quantized("com.microsoft.DynamicQuantizeMatMul")
 def dynamically_quantized_matmul(call: OnnxCall) -> Node:
-    values, scale, zero = dynamically_quantized(call, call.float_input())
-    sums = _multiplied(call, Codes(values, "uint8", zero), codes_at(call, 1, parameter(call, 3)))
+    left, scale = quantize_by_own_range(call.float_input(), call.products)
+    sums = _multiplied(call, left, codes_at(call, 1, parameter(call, 3)))
     return _biased(call, _scaled(call, sums, scale * parameter(call, 2)), 4)
 
 

@@ -11,23 +11,18 @@ from gputune_flow.graph.layout import Axes
 from gputune_flow.graph.nodes import (
     Node,
     Reduction,
-    ReductionMode,
     apply,
     compute,
     convert,
     from_last,
     permute,
+    reduced,
     reshape,
     to_last,
 )
 from gputune_flow.graph.ops.arithmetic import wrapped
 from gputune_flow.graph.ops.call import OnnxCall, UnsupportedError, translates
 from gputune_flow.workloads import Reduce, Scan
-
-
-def reduced(x: Node, axes: Axes, mode: ReductionMode) -> Node:
-    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    return Reduction(shape, x.type, (x,), mode, axes)
 
 
 def as_kernel(node: Reduction, divides_exactly: bool) -> Node:

@@ -44,7 +44,9 @@ def multiply_codes(flow: Dataflow, products: TypePairs) -> Dataflow:
 def _on_codes(products: TypePairs, node: Compute) -> Node | None:
     if not isinstance(node.operation, Conv | Matmul) or not (weights := _weights_of(node)):
         return None
-    return _of_integers(node, weights, products) or _by_blocks(node, weights, products)
+    found = codes_behind(node.inputs[0])
+    exact = found and in_integers(node, *found, weights, products)
+    return exact or by_blocks(node, weights, products)
 
 
 def _weights_of(node: Compute) -> CodedArray | None:
@@ -66,9 +68,11 @@ def _weights_of(node: Compute) -> CodedArray | None:
     return None
 
 
-def _of_integers(node: Compute, weights: CodedArray, products: TypePairs) -> Node | None:
-    found = codes_behind(node.inputs[0])
-    if not (found and weights.dtype in BYTE_TYPES and integer_pairs(products)):
+def in_integers(
+    node: Compute, left: Codes, scale: Node, weights: CodedArray, products: TypePairs
+) -> Node | None:
+    """The product, of these factors in place of its own."""
+    if not (weights.dtype in BYTE_TYPES and integer_pairs(products)):
         return None
     is_conv = isinstance(node.operation, Conv)
     columns = 0 if is_conv else 1
@@ -83,12 +87,11 @@ def _of_integers(node: Compute, weights: CodedArray, products: TypePairs) -> Nod
 
     values = (reshape if is_conv else broadcast)(constant(weights.codes), node.inputs[1].shape)
     right = Codes(values, weights.dtype, by_column(weights.zeros, "int32"))
-    left, scale = found
     sums = convert(integer_product(node, left, right, products), "float")
     return sums * precomputed(scale * by_column(weights.scales, "float32"))
 
 
-def _by_blocks(node: Compute, weights: CodedArray, products: TypePairs) -> Node | None:
+def by_blocks(node: Compute, weights: CodedArray, products: TypePairs) -> Node | None:
     """Floats times codes, which the kernel widens. Bytes without blocks stay a float product."""
     if not isinstance(node.operation, Matmul):
         return None

@@ -3,14 +3,22 @@
 from typing import Literal
 
 from gputune_flow.graph.indices import clamped, counting
-from gputune_flow.graph.nodes import Node, apply, broadcast, literal, permute, reshape, within
+from gputune_flow.graph.nodes import (
+    Node,
+    apply,
+    broadcast,
+    literal,
+    permute,
+    reduced,
+    reshape,
+    within,
+)
 from gputune_flow.graph.ops.activation import below_zero, gelu_of, ramp_sigmoid
 from gputune_flow.graph.ops.call import OnnxCall, UnsupportedError, translates
 from gputune_flow.graph.ops.convolution import convolution
 from gputune_flow.graph.ops.indexing.lookup import look_up
 from gputune_flow.graph.ops.matmul import gemm, product_of
 from gputune_flow.graph.ops.normalization import normalized
-from gputune_flow.graph.ops.reduction import reduced
 from gputune_flow.workloads import Normalize
 
 _DEFAULT_EPSILON = 1e-12

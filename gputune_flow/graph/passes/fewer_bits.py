@@ -1,0 +1,111 @@
+"""Quantise the convs and matmuls of a float model, for --precision int8 and int4."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from gputune_flow.graph.codes import Codes, quantize, quantize_by_own_range
+from gputune_flow.graph.dataflow import Dataflow
+from gputune_flow.graph.nodes import (
+    Compute,
+    Node,
+    Reduction,
+    along,
+    constant,
+)
+from gputune_flow.graph.ops.reduction import as_kernel
+from gputune_flow.graph.passes.coded_products import by_blocks, in_integers
+from gputune_flow.graph.passes.patterns import constant_array
+from gputune_flow.source.calibration import Extremes
+from gputune_flow.source.coded_arrays import CodedArray
+from gputune_flow.workloads import Conv, Matmul
+from gputune_flow.workloads.hardware import TypePairs
+from gputune_flow.workloads.operations import BLOCK_UNIT
+
+_SHALLOWEST = 16  # a product of fewer terms would gain nothing
+_BLOCK = 32
+_SMOOTHING = 0.25  # the usual 0.5 costs the weights more than it gives the activations
+_QUIETEST_CHANNEL = 0.25  # of the mean: one that the samples left idle must not be clipped later
+
+
+def to_int8(flow: Dataflow, extremes: Extremes, products: TypePairs) -> Dataflow:
+    flow = flow.rewritten(partial(_in_int8, extremes, products), Compute)
+    return flow.rewritten(partial(as_kernel, divides_exactly=False), Reduction)
+
+
+def to_int4(flow: Dataflow, products: TypePairs) -> Dataflow:
+    return flow.rewritten(partial(_with_int4_weights, products), Compute)
+
+
+def _in_int8(extremes: Extremes, products: TypePairs, node: Compute) -> Node | None:
+    """Each filter has a scale. A conv's input has a calibrated one, and a matmul's rows their own.
+
+    In a transformer, a few channels and a few tokens are far larger than the rest. Each channel is
+    divided by a factor before it is rounded, and its weights are multiplied by that (SmoothQuant).
+    """
+    seen = next((extremes[name] for name in node.origins if name in extremes), None)
+    if seen is None or (weights := _filters_of(node)) is None or not np.isfinite(seen).all():
+        return None
+    groups, filters, channels, taps = weights.shape
+    if seen.shape[1] != groups * channels or channels == 1 < groups:
+        return None
+    peaks = np.abs(seen).max(0), np.abs(weights).max((1, 3)).ravel()
+    inputs_peak, weights_peak = (np.maximum(x, _QUIETEST_CHANNEL * x.mean() or 1) for x in peaks)
+    factors = (inputs_peak / weights_peak) ** _SMOOTHING
+    rows = (weights * factors.reshape(groups, 1, channels, 1)).reshape(groups * filters, -1)
+    scales = _divisors(np.abs(rows).max(1, keepdims=True) / 127)
+    levels, zeros = np.rint(rows / scales).astype(np.int8), np.zeros(scales.shape, np.int8)
+    coded = CodedArray(levels, "int8", scales, zeros, (1, channels * taps))
+    if isinstance(node.operation, Conv):
+        left = _calibrated(node.inputs[0], seen, factors, products)
+        return in_integers(node, *left, coded, products)
+    left = quantize_by_own_range(node.inputs[0] * constant(1 / factors), products, by_row=True)
+    return in_integers(node, *left, coded.transposed((1, 0)), products)
+
+
+def _calibrated(
+    image: Node, seen: np.ndarray, factors: np.ndarray, products: TypePairs
+) -> tuple[Codes, Node]:
+    low, high = min((seen[0] / factors).min(), 0), max((seen[1] / factors).max(), 0)
+    step = np.asarray((high - low) / 255 or 1, np.float32)
+    zero = constant(np.asarray(np.rint(-low / step), np.int32))
+    steps = along(constant(factors * step), 1, len(image.shape))
+    return Codes(quantize(image, steps, zero, "uint8", products), "uint8", zero), constant(step)
+
+
+def _with_int4_weights(products: TypePairs, node: Compute) -> Node | None:
+    """The weight of a block that is farthest from 0 gets the code that is, -8."""
+    if not isinstance(node.operation, Matmul) or (weights := _filters_of(node)) is None:
+        return None
+    _, columns, depth, _ = weights.shape
+    if (block := math.gcd(depth, _BLOCK)) % BLOCK_UNIT:
+        return None
+    blocks = weights.reshape(columns, -1, block)
+    peaks = np.take_along_axis(blocks, np.abs(blocks).argmax(-1, keepdims=True), -1)
+    levels = np.rint(blocks / _divisors(peaks / -8)).clip(-8, 7)
+    scales = (blocks * levels).sum(-1) / _divisors(np.square(levels).sum(-1))  # least squares
+    codes = (levels + 8).astype(np.uint8).reshape(columns, depth)
+    coded = CodedArray(codes, "uint4", scales, np.full(scales.shape, 8, np.uint8), (1, block))
+    return by_blocks(node, coded.transposed((1, 0)), products)
+
+
+def _filters_of(node: Compute) -> np.ndarray | None:
+    """The weights as [groups, filters, channels, taps], if they are worth quantising."""
+    operation = node.operation
+    if not isinstance(operation, Conv | Matmul) or getattr(operation, "transposed", False):
+        return None
+    right, array = node.inputs[1], constant_array(node.inputs[1])
+    whole: Sequence[object] = right.shape if isinstance(operation, Conv) else right.shape[-2:]
+    if array is None or array.shape != (*[1] * (array.ndim - len(whole)), *whole):
+        return None
+    if isinstance(operation, Matmul):
+        array = array.reshape(array.shape[-2:]).T[None]
+    filters = array.reshape(*array.shape[:3], -1).astype(np.float32, copy=False)
+    is_worth_it = filters[0, 0].size >= _SHALLOWEST and np.isfinite(filters).all()
+    return filters if is_worth_it else None
+
+
+def _divisors(values: np.ndarray) -> np.ndarray:
+    return np.where(values == 0, np.float32(1), values)

@@ -1,0 +1,120 @@
+"""For 8 bits: share out the user's samples, and find what the products' inputs hold on them."""
+
+import hashlib
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from gputune_flow.errors import BadInputError, brief
+from gputune_flow.scratch import scratch_folder
+from gputune_flow.source.inputs import Sample, user_inputs
+from gputune_flow.source.model import SourceModel, Variant
+from gputune_flow.source.node_runner import OrtError, PlainSession
+from gputune_flow.source.value_types import operator_name
+from gputune_flow.workloads import Precision
+
+_EXTREMES = "extremes"
+_CHANNEL_AXES = {
+    **dict.fromkeys(("Conv", "com.microsoft.FusedConv"), 1),
+    **dict.fromkeys(("MatMul", "Gemm", "com.microsoft.Attention"), -1),
+    **dict.fromkeys(("com.microsoft.FusedMatMul", "com.microsoft.FusedGemm"), -1),
+}
+
+Samples = Mapping[Variant, Sequence[Sample]]
+# By the name of a product's node: the least, then the most, in each channel of its input.
+Extremes = Mapping[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class SampleShares:
+    calibrating: Samples
+    judging: Samples
+
+
+def share_samples(source: SourceModel, files: Sequence[str], precision: Precision) -> SampleShares:
+    """int8 calibrates on the first half of one label's samples. No row of those is judged."""
+    given = {each: user_inputs(source, each, files) for each in source.variants}
+    if precision != "int8":
+        return SampleShares({}, given)
+    fullest = max(source.by_label.values(), key=lambda parts: sum(len(given[x]) for x in parts))
+    calibrating = {each: given[each][: (len(given[each]) + 1) // 2] for each in fullest}
+    seen = {row for samples in calibrating.values() for each in samples for row in _rows(each)}
+    judging = {key: [x for x in each if seen.isdisjoint(_rows(x))] for key, each in given.items()}
+    return SampleShares(calibrating, judging)
+
+
+def require_real_samples(source: SourceModel, shares: SampleShares, precision: Precision) -> None:
+    for label, variants in source.by_label.items():
+        if not any(shares.judging[each] for each in variants):
+            need = "samples" if precision != "int8" else "samples besides those that calibrate it"
+            raise BadInputError(
+                f"--precision {precision} loses accuracy, which can only be judged on real {need}, "
+                f"and there are none for {brief(label)}. Give some dozens with --inputs."
+            )
+
+
+def calibrate(source: SourceModel, samples: Samples) -> None:
+    """Notes the extremes on the nodes: the same in every variant, so that they share weights."""
+    found: dict[str, np.ndarray] = {}
+    for variant, own in samples.items():
+        for name, extremes in _observed(variant.model, own) if own else ():
+            old = found.get(name, extremes)
+            found[name] = np.stack((np.fmin(old[0], extremes[0]), np.fmax(old[1], extremes[1])))
+    for node in (node for variant in source.variants for node in variant.model.graph):
+        if node.name in found:
+            node.meta[_EXTREMES] = found[node.name]
+
+
+def extremes_in(model: ir.Model) -> Extremes:
+    return {str(node.name): node.meta[_EXTREMES] for node in model.graph if _EXTREMES in node.meta}
+
+
+def _observed(model: ir.Model, samples: Sequence[Sample]) -> Iterator[tuple[str, np.ndarray]]:
+    watched = {node: x for node in model.graph if (x := _multiplied_by_weights(node))}
+    values = list(dict.fromkeys(watched.values()))
+    try:
+        session = _session_giving(model, values) if values else None
+        for sample in samples:
+            arrays = dict(zip(values, session.run(dict(sample)) if session else (), strict=True))
+            for node, value in watched.items():
+                array = arrays[value]
+                others = tuple(np.delete(range(array.ndim), _CHANNEL_AXES[operator_name(node)]))
+                if array.size:
+                    extremes = (array.min(others), array.max(others))
+                    yield str(node.name), np.array(extremes, np.float32)
+    except OrtError as error:
+        message = f"ONNX Runtime cannot run the model on the given --inputs: {error}"
+        raise BadInputError(message) from error
+
+
+def _multiplied_by_weights(node: ir.Node) -> ir.Value | None:
+    if operator_name(node) not in _CHANNEL_AXES:
+        return None
+    x, weights = node.inputs[:2]
+    is_turned = any(node.attributes.get_int(name) for name in ("transA", "transBatchA"))
+    is_float = x and x.dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+    return x if is_float and weights and weights.const_value is not None and not is_turned else None
+
+
+def _session_giving(model: ir.Model, values: Sequence[ir.Value]) -> PlainSession:
+    outputs = model.graph.outputs
+    usual, outputs[:] = list(outputs), values
+    with tempfile.TemporaryDirectory(dir=scratch_folder()) as folder:
+        copy = Path(folder, "watched.onnx")
+        try:
+            ir.save(model, copy, external_data="watched.data", size_threshold_bytes=1 << 16)
+        finally:
+            outputs[:] = usual
+        return PlainSession(copy, threads=0)
+
+
+def _rows(sample: Sample) -> Iterator[bytes]:
+    """A digest of each, since one file may be cut into batches of several sizes."""
+    arrays = [np.atleast_1d(x.astype(str) if x.dtype == object else x) for x in sample.values()]
+    is_batch = len({len(array) for array in arrays}) == 1
+    for row in zip(*arrays, strict=True) if is_batch else [arrays]:
+        yield hashlib.sha256(b"".join(np.asarray(part).tobytes() for part in row)).digest()

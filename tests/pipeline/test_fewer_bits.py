@@ -1,0 +1,141 @@
+"""--precision int8 and int4 of a float model."""
+
+import numpy as np
+import pytest
+
+import gputune_flow
+from gputune_flow.errors import BadInputError
+from gputune_flow.evaluation.accuracy.rules import Sample, Truth, judge
+from gputune_flow.evaluation.accuracy.stored_checks import stored_cases
+from gputune_flow.evaluation.accuracy.truth import make_cases
+from gputune_flow.options import ModelOptions
+from gputune_flow.pipeline.bench import bench
+from gputune_flow.pipeline.build_run import run_build
+from gputune_flow.pipeline.extract import extract
+from gputune_flow.source.calibration import share_samples
+from gputune_flow.workloads import DeviceSpec
+from tests.evaluation.short_timing import shorten_timing
+from tests.graph.builder import assert_close
+from tests.graph.interpreter import interpret, plain_session
+from tests.runtime.building import normal, save_model
+
+NETWORK = """g (float[n, 4, 6, 6] x) => (float[n, 10] y) {
+    a = Conv<pads = [1, 1, 1, 1]>(x, first)  b = BatchNormalization(a, gain, shift, shift, gain)
+    c = Relu(b)  d = Conv<group = 8>(c, each)  e = Conv<group = 2>(d, second)
+    f = Flatten(e)  h = MatMul(f, wide)  i = Relu(h)  y = Gemm<transB = 1>(i, last) }"""
+WEIGHTS = {
+    "first": (8, 4, 3, 3),
+    "gain": np.linspace(0.1, 3, 8, dtype=np.float32),
+    "shift": (8,),
+    "each": (8, 1, 2, 2),
+    "second": (6, 4, 2, 2),
+    "wide": (96, 32),
+    "last": (10, 32),
+}
+IMAGES = normal(24, 4, 6, 6)
+
+
+def extracted_in(folder, precision, images=IMAGES, seed=0, dim="n=1", **options):
+    np.savez(samples := folder / "samples.npz", x=images)
+    path = save_model(folder / "model.onnx", NETWORK, WEIGHTS, seed)
+    options = {"inputs": (str(samples),), "dim": (dim,), "target": "cpu", **options}
+    return extract(ModelOptions(model=str(path), precision=precision, **options))
+
+
+def weight_types(extracted):
+    workloads = (step.workload for step in extracted.programs[0].steps)
+    return [each.inputs[1].dtype for each in workloads if each.kind in ("conv", "matmul")]
+
+
+@pytest.mark.parametrize(
+    ("precision", "types", "error"),
+    [
+        ("int8", ["int8", "float32", "int8", "int8", "int8"], 0.03),
+        ("int4", ["float32", "float32", "float32", "uint4", "uint4"], 0.2),
+    ],
+)
+def test_products_are_quantised_and_stay_near_the_floats(tmp_path, precision, types, error):
+    extracted = extracted_in(tmp_path, precision, dim="n=8")
+    assert weight_types(extracted) == types
+    feed = {"x": IMAGES[-8:]}
+    truths = plain_session(extracted.source.path).run(None, feed)
+    assert_close(interpret(extracted.programs[0], feed), truths, error)
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_a_retrained_model_with_other_samples_has_the_same_tasks(tmp_path, precision):
+    first = extracted_in(tmp_path, precision).tasks
+    assert extracted_in(tmp_path, precision, np.abs(IMAGES) * 7, seed=1).tasks == first
+
+
+def test_no_row_that_calibrates_is_judged_at_any_batch_size(tmp_path):
+    extracted = extracted_in(tmp_path, "int8", dim="n=1,5")
+    source, files = extracted.source, extracted.options.inputs
+    (used,) = share_samples(source, files, "int8").calibrating.values()
+    np.testing.assert_array_equal(np.concatenate([each["x"] for each in used]), IMAGES[:12])
+    cases = make_cases(source, "int8", files)
+    for case, rows in zip(cases, (IMAGES[12:], IMAGES[15:20]), strict=True):
+        judged = np.concatenate([sample.inputs["x"] for sample in case.truth.samples])
+        np.testing.assert_array_equal(judged, rows)
+        assert (case.limits, case.limits_may_rise) == ({"y": 0.15}, False)
+
+
+@pytest.mark.parametrize(
+    ("precision", "options", "cause"),
+    [
+        ("int8", {"inputs": ()}, "only be judged on real samples"),
+        ("int4", {"inputs": ()}, "only be judged on real samples"),
+        ("int8", {"images": IMAGES[:1]}, "besides those that calibrate"),
+        ("int8", {"images": IMAGES[[0, 0]]}, "besides those that calibrate"),
+        ("int8", {"target": "cuda"}, "kernels only for the CPU"),
+        ("int4", {"target": "cuda"}, "kernels only for the CPU"),
+    ],
+)
+def test_it_is_refused_with_the_reason(tmp_path, precision, options, cause):
+    with pytest.raises(BadInputError, match=cause):
+        extracted_in(tmp_path, precision, **options)
+
+
+def test_a_model_with_nothing_to_quantise_is_refused(tmp_path):
+    np.savez(tmp_path / "samples.npz", x=normal(4, 3))
+    path = save_model(tmp_path / "m.onnx", "g (float[3] x) => (float[3] y) { y = Relu(x) }")
+    files = (str(tmp_path / "samples.npz"),)
+    with pytest.raises(BadInputError, match="changes nothing"):
+        extract(ModelOptions(model=str(path), target="cpu", precision="int8", inputs=files))
+
+
+@pytest.mark.parametrize(
+    ("size", "result", "is_correct"), [(1, 1.4, True), (1, 1.5, False), (0.01, 0.03, True)]
+)
+def test_one_sample_may_be_three_times_the_limit_off_at_the_usual_size(size, result, is_correct):
+    samples = [Sample({}, {"y": np.float32([x])}) for x in (*[1] * 9, size)]
+    results = [{"y": np.float32([x])} for x in (*[1.05] * 9, result)]
+    accuracy = judge(Truth(samples, limits_the_mean=True), results, {"y": 0.15})
+    assert accuracy.correct == is_correct
+    assert 0.04 < accuracy.worst.error < 0.1
+
+
+def test_a_build_over_the_tolerance_gets_no_bundle_and_no_repair(tmp_path):
+    extracted = extracted_in(tmp_path, "int4", tolerance=1e-3, benchmark=False)
+    report = run_build(extracted, DeviceSpec("cpu"), None, [], tmp_path)
+    assert not report.bundle and not report.fallback_nodes
+    assert any("further from the float model" in each for each in report.warnings)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(("precision", "dim"), [("int8", "n=1..3"), ("int4", "n=2")])
+def test_the_report_says_what_the_lost_accuracy_bought(tmp_path, monkeypatch, precision, dim):
+    shorten_timing(monkeypatch)
+    monkeypatch.setattr("gputune_flow.pipeline.compete._has_lost", lambda shape: False)
+    extracted = extracted_in(tmp_path, precision, dim=dim)
+    report = run_build(extracted, DeviceSpec("cpu"), None, [], tmp_path)
+    (shape,) = report.shapes
+    assert (report.precision, shape.baseline.precision) == (precision, "fp32")
+    assert shape.over_floats.value > 0 and 0.95 < shape.accuracy.worst.mean_cosine < 1
+    assert "our build in floats" in (tmp_path / "report.html").read_text()
+    path = tmp_path / "model.gputune"
+    assert stored_cases(path)[0].limits["y"] >= 3 * shape.accuracy.worst.limit
+    assert bench(path, profile=True).shapes[0].accuracy.correct
+    feed = {"x": IMAGES[-2:]}
+    truths = plain_session(extracted.source.path).run(None, feed)
+    assert_close(gputune_flow.load(path).run(None, feed), truths, 0.3)
