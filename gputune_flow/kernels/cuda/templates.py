@@ -2,6 +2,7 @@
 
 from gputune_flow.kernels.cuda.attention import attention_general, attention_mma
 from gputune_flow.kernels.cuda.gemm import (
+    few_channels,
     gemm_general,
     gemm_mma,
     gemm_vector,
@@ -26,6 +27,7 @@ TEMPLATES: tuple[Template, ...] = (
     narrow_groups,
     gemm_wgmma,
     gemm_mma,
+    few_channels,
     gemm_vector,
     gemm_general,
     attention_mma,

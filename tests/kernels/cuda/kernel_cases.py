@@ -84,6 +84,11 @@ def cliffs(precision):
             "of_4": conv(precision, (1, 128, 5, 6), 64, pads=same, groups=32),
             "channels_first": conv(precision, (2, 32, 5, 5), 48, groups=16, orders=(NCHW, NCHW)),
         },
+        "few_channels": {
+            "stem": samples(precision)["conv_stem"],
+            "volume": samples(precision)["conv_3d_stem"],
+            "patches": conv(precision, (2, 3, 8, 16), 24, (4, 8), (4, 8), orders=(NCHW, NHWC)),
+        },
         "gemm_vector": {
             "one_row": matmul(precision, 1, 72, 2048, epilogue="residual"),
             "three_rows": matmul(precision, 3, 37, 1096, ((2,), (2,)), epilogue="two_outputs"),

@@ -14,7 +14,14 @@ from tests.kernels.cuda.kernel_cases import cliffs, workloads
 from tests.kernels.workload_samples import PRECISIONS, conv, matmul
 
 UNCLAIMED = {
-    "sm_75": {"gemm_mma", "gemm_wgmma", "gemm_vector", "narrow_groups", "attention_mma"},
+    "sm_75": {
+        "gemm_mma",
+        "gemm_wgmma",
+        "gemm_vector",
+        "narrow_groups",
+        "few_channels",
+        "attention_mma",
+    },
     "sm_80": {"gemm_wgmma"},
     "sm_90a": set(),
 }

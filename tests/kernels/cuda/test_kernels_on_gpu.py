@@ -66,7 +66,7 @@ def test_persistent_blocks_are_right(precision):
 
 
 @pytest.mark.parametrize("precision", ["fp16", "tf32"])
-def test_long_rows_transpositions_narrow_groups_and_vectors_are_right(precision):
+def test_cures_for_cliffs_are_right(precision):
     device = open_device(DeviceSpec("cuda"))
     check_cases(device, list(cliff_cases(device.info, precision, count=3)))
 

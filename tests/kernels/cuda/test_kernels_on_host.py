@@ -52,9 +52,7 @@ def test_persistent_blocks_are_right(precision):
     ("architecture", "precision", "count"),
     [(*SETUPS[0], 0), *(pytest.param(*x, 2, marks=pytest.mark.extended) for x in SETUPS)],
 )
-def test_long_rows_transpositions_narrow_groups_and_vectors_are_right(
-    architecture, precision, count
-):
+def test_cures_for_cliffs_are_right(architecture, precision, count):
     for case in cliff_cases(CARDS[architecture], precision, count):
         check_on_host(*case)
 

@@ -67,7 +67,14 @@ default = occupancy.least_estimated(space, features)
 
 
 def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
-    constants = defines(
+    return kernel_within(NAME, workload, device, knobs, "")
+
+
+def kernel_within(
+    template: str, workload: Workload, device: DeviceInfo, knobs: Knobs, constants: str
+) -> Kernel:
+    """For a template whose source includes this one's."""
+    constants += defines(
         RIGHT_PACKED=workload.inputs[1].constant,
         WARPS_ACROSS=knobs["warps_across"],
         WARPS_DOWN=knobs["warps_down"],
@@ -75,7 +82,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
         STAGE_SLABS=knobs["stage_slabs"],
     )
     threads, tile_bytes = _threads(knobs), _tile_bytes(workload, knobs)
-    return gemm_slabs.slab_kernel(NAME, workload, device, knobs, threads, tile_bytes, constants)
+    return gemm_slabs.slab_kernel(template, workload, device, knobs, threads, tile_bytes, constants)
 
 
 @cache

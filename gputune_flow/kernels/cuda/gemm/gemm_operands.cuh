@@ -52,7 +52,11 @@ struct LeftSide {
   typedef Line Depth;
   static constexpr bool CONTIGUOUS = LEFT_CONTIGUOUS, REREAD = TAPS_THROUGH_L1;
 
+#ifdef IMAGE_IN_SCRATCH
+  static DEVICE auto data(const Pointers& p) { return decltype(p.input0)(p.scratch); }
+#else
   static DEVICE auto data(const Pointers& p) { return p.input0; }
+#endif
 
   static DEVICE Line line(const Pointers& p, const Tile& tile, int index) {
     const Index row = LESSER(tile.first_row + index, ROWS - 1);

@@ -3,6 +3,7 @@
 // Blocks that split the depth meet in their cluster, or else in scratch and a second launch.
 #include "gemm_operands.cuh"
 
+#define MEETS_IN_SCRATCH (SPLIT > 1 && USES_SCRATCH)
 #define CLUSTERED (SPLIT > 1 && !USES_SCRATCH)
 
 // Every thread of the block calls this first.
@@ -33,7 +34,7 @@ class TileResults {
   static constexpr int BATCH = LESSER(PASSES, 4);
   // Big tiles need their registers for the sums.
   static constexpr bool FETCH_EARLY =
-      !USES_SCRATCH && BLOCK_ROWS * BLOCK_COLUMNS * WARPS_DEEP <= 40 * THREADS;
+      !MEETS_IN_SCRATCH && BLOCK_ROWS * BLOCK_COLUMNS * WARPS_DEEP <= 40 * THREADS;
 
   struct Place {
     int shared_offset;
@@ -73,7 +74,7 @@ class TileResults {
 #pragma unroll
     for (int layer = 0; layer < LAYERS; ++layer)
       add_pack(sums.lanes, partials + layer * OWNED_ROWS * PITCH + at.shared_offset);
-#if USES_SCRATCH
+#if MEETS_IN_SCRATCH
     const Index row = (tile.part * GROUPS + tile.group) * ROWS + at.row;
     store_pack<WIDTH>(p.scratch + row * COLUMNS + at.column, sums);
 #else
@@ -121,7 +122,7 @@ class TileResults {
 #endif
 #pragma unroll 1
     for (int first_pass = 0; first_pass < PASSES; first_pass += BATCH) {
-      if (!USES_SCRATCH && (first_pass > 0 || !FETCH_EARLY)) fetch(first_pass);
+      if (!MEETS_IN_SCRATCH && (first_pass > 0 || !FETCH_EARLY)) fetch(first_pass);
 #pragma unroll
       for (int i = 0; i < BATCH; ++i) {
         const Place at = place(first_pass + i);
@@ -131,7 +132,7 @@ class TileResults {
   }
 };
 
-#if USES_SCRATCH
+#if MEETS_IN_SCRATCH
 KERNEL(THREADS) add_parts(const Arguments given) {
   const Pointers p(given);
   const Index elements = Index(GROUPS) * ROWS * COLUMNS;
