@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from gputune_flow.bundle.manifest import Fallback
+from gputune_flow.source.external_data import ExternalData
 from gputune_flow.workloads import Operand, Workload
 from gputune_flow.workloads.sizes import Size
 
@@ -60,13 +61,14 @@ class KernelStep:
 
 @dataclass(frozen=True, eq=False)
 class SegmentStep:
-    """Nodes that no template takes, as a model of their own with its constants inside."""
+    """Nodes that no template takes, as a model of their own with its constants."""
 
     model: onnx.ModelProto
     inputs: tuple[Tensor, ...]
     outputs: tuple[Tensor, ...]
     nodes: tuple[Fallback, ...]
     capturable: bool = True  # False where it cannot be replayed: control flow, random ops
+    external: ExternalData | None = None  # the large constants, which `model` only names
 
 
 Step = KernelStep | SegmentStep

@@ -10,11 +10,16 @@ import onnx_ir as ir
 from gputune_flow.bundle.manifest import Fallback
 from gputune_flow.graph import tensors
 from gputune_flow.graph.program import Buffer, Pointer, Program, SegmentStep, Tensor
+from gputune_flow.source.external_data import ExternalData
 from gputune_flow.workloads.sizes import largest
 
 
 def whole_program(
-    graph: ir.Graph, model: onnx.ModelProto, capturable: bool, nodes: tuple[Fallback, ...]
+    graph: ir.Graph,
+    model: onnx.ModelProto,
+    external: ExternalData,
+    capturable: bool,
+    nodes: tuple[Fallback, ...],
 ) -> Program:
     """`graph` has the shapes of the inputs and outputs, and `model` is what runs."""
     buffers: list[Buffer] = []
@@ -27,5 +32,5 @@ def whole_program(
         return replace(tensor, pointer=Pointer(len(buffers) - 1))
 
     inputs, outputs = tuple(map(placed, graph.inputs)), tuple(map(placed, graph.outputs))
-    step = SegmentStep(model, inputs, outputs, nodes, capturable)
+    step = SegmentStep(model, inputs, outputs, nodes, capturable, external)
     return Program(tuple(buffers), (step,), inputs, outputs)

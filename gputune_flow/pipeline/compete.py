@@ -4,8 +4,6 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 from functools import cache
 
-import onnx
-
 from gputune_flow.bundle.archive import Bundle
 from gputune_flow.bundle.manifest import Fallback, Plan, SegmentRun
 from gputune_flow.errors import GputuneError, brief
@@ -27,6 +25,7 @@ from gputune_flow.pipeline.build import assemble
 from gputune_flow.pipeline.refine import Refined
 from gputune_flow.pipeline.verify import Verified
 from gputune_flow.runtime.engine import Engine
+from gputune_flow.source.external_data import open_model
 
 _BEHIND = 0.99  # times the baseline's speed
 _OVERHEAD_MS = 0.02  # of running ONNX Runtime from a bundle
@@ -115,13 +114,13 @@ class _Contest:
         setups = {case.label: each.plain for case, each in screened if each.plain}
         if len(setups) < len(self.labels):
             return None
-        read, buckets = cache(onnx.load), []
+        read, buckets = cache(open_model), []
         programs = {each.variant: each.program for each in self.refined.extracted.buckets}
         for variant, program in programs.items():
             if setup := setups.get(variant.label):
                 nodes = (_WHOLE, *program.fallback_nodes)  # they may be why the kernels lost
-                model = read(setup.path, "protobuf")
-                whole = whole_program(variant.model.graph, model, setup.cuda_graph, nodes)
+                model = read(setup.path)
+                whole = whole_program(variant.model.graph, *model, setup.cuda_graph, nodes)
                 buckets.append(Bucket(variant, variant.box, whole))
 
         def as_set_up(plan: Plan, segment: SegmentRun) -> SegmentRun:

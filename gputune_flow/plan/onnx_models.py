@@ -53,7 +53,7 @@ def read_original(source: SourceModel) -> onnx.ModelProto:
 
 
 def store_original(model: onnx.ModelProto, source: SourceModel, blobs: MemoryBlobs) -> StoredModel:
-    return store_model(model, blobs, ExternalData(model, source.path.parent))
+    return store_model(model, blobs, ExternalData.in_folder(model, source.path.parent))
 
 
 def declared_shapes(values: Iterable[onnx.ValueInfoProto]) -> dict[str, list[int | str | None]]:

@@ -104,7 +104,7 @@ class Planner:
 
     def _segment(self, step: SegmentStep, after: tuple[int, ...]) -> SegmentRun:
         return SegmentRun(
-            self._library.weights.segment(step.model),
+            self._library.weights.segment(step),
             tuple(map(self._tensor, step.inputs)),
             tuple(map(self._tensor, step.outputs)),
             step.capturable,

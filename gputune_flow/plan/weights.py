@@ -7,7 +7,7 @@ import onnx
 
 from gputune_flow.bundle.blobs import Blob, MemoryBlobs
 from gputune_flow.bundle.manifest import Digest, StoredModel
-from gputune_flow.graph.program import Buffer
+from gputune_flow.graph.program import Buffer, SegmentStep
 from gputune_flow.kernels.template import Packing
 from gputune_flow.mapped import release
 from gputune_flow.plan.onnx_models import store_model
@@ -35,7 +35,7 @@ class WeightBlobs:
             forms[key] = Blob.of(packed)
         return self._blobs.add(forms[key])
 
-    def segment(self, model: onnx.ModelProto) -> StoredModel:
-        if id(model) not in self._models:
-            self._models[id(model)] = (store_model(model, self._blobs), model)
+    def segment(self, step: SegmentStep) -> StoredModel:
+        if id(model := step.model) not in self._models:
+            self._models[id(model)] = (store_model(model, self._blobs, step.external), model)
         return self._models[id(model)][0]

@@ -47,6 +47,10 @@ class SegmentSession:
         self._place = (workspace.spec.target, workspace.spec.index)
         numeric = all(tensor.is_numeric for tensor in (*step.inputs, *step.outputs))
         self._is_bound = numeric and not step.on_cpu  # I/O binding takes no strings or sequences
+        # For a GPU, binding copies the inputs that a node on the CPU reads, so each run binds anew.
+        is_placed = all(tensor.address for tensor in (*step.inputs, *step.outputs))
+        self._keeps_binding = is_placed and workspace.spec.traits.uses_host_cores
+        self._bound_at: dict[str, int] | None = None
         self._waiting = run_options(own_graph=False)
         self._queueing = run_options(own_graph=False, synchronize=False)
 
@@ -85,6 +89,11 @@ class SegmentSession:
         return graph
 
     def _run_bound(self, values: Values, point: dict[str, int]) -> None:
+        if self._keeps_binding:
+            if self._bound_at != point:
+                self._fixed_binding, self._bound_at = self._bind(values, point), dict(point)
+            self._session.run_with_iobinding(self._fixed_binding, self._waiting)
+            return
         binding = self._bind(values, point)
         self._session.run_with_iobinding(binding, self._waiting)
         for tensor, value in zip(self._step.outputs, binding.get_outputs(), strict=True):

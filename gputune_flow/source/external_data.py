@@ -3,7 +3,7 @@
 import math
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 import numpy as np
@@ -24,10 +24,15 @@ _CONTENT_FIELDS = [
 
 
 class ExternalData:
-    """The files that a model names, mapped into memory. `bring_external_data` has vetted them."""
+    """The bytes of the files that a model names."""
 
-    def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
-        self._mapped = {name: _map(folder / _relative(name)) for name in _file_names(model)}
+    def __init__(self, files: Mapping[str, np.ndarray]) -> None:
+        self._mapped = files
+
+    @classmethod
+    def in_folder(cls, model: onnx.ModelProto, folder: Path) -> "ExternalData":
+        """For a model of our own writing, or one that `bring_external_data` has vetted."""
+        return cls({name: _map(folder / _relative(name)) for name in _file_names(model)})
 
     def bytes_of(self, tensor: onnx.TensorProto) -> np.ndarray:
         entries = _entries(tensor)
@@ -79,6 +84,12 @@ def move_weights_out(model: onnx.ModelProto, path: Path) -> None:
         raise GputuneError(
             f"Cannot write to {path.parent}: {error.strerror}. TMPDIR says where weights go."
         ) from error
+
+
+def open_model(path: Path) -> tuple[onnx.ModelProto, ExternalData]:
+    """Its external data is mapped, not read."""
+    model = onnx.load(path, format="protobuf", load_external_data=False)
+    return model, ExternalData.in_folder(model, path.parent)
 
 
 def refer_to_file(tensor: onnx.TensorProto, file: str, offset: int = 0) -> None:

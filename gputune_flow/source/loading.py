@@ -60,7 +60,7 @@ def load_source(
     try:
         sha256 = _sha256([path, *bring_external_data(proto, location, path)])
         move_weights_out(proto, path)
-        split = SplitModel(proto, ExternalData(proto, path.parent))
+        split = SplitModel(proto, ExternalData.in_folder(proto, path.parent))
     except BadInputError:
         raise
     except (IndexError, TypeError, ValueError) as error:

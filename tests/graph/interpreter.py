@@ -1,10 +1,13 @@
 """Runs a Program in NumPy, and checks on the way that it keeps its promises to the kernels."""
 
+import copy
+
 import numpy as np
 import onnxruntime
 
 from gputune_flow.errors import BadInputError
 from gputune_flow.graph.program import KernelStep
+from gputune_flow.source.external_data import external_tensors
 from gputune_flow.workloads import TARGETS, Workload
 from gputune_flow.workloads.operand import POINTER_ALIGNMENT, Operand
 from tests.measure.shortcuts import expected_outputs
@@ -32,10 +35,17 @@ def interpret(program, feeds, compute=expected_outputs):
             machine.run_kernel(step)
         else:
             inputs = {tensor.name: machine.get(tensor) for tensor in step.inputs}
-            results = plain_session(step.model).run([t.name for t in step.outputs], inputs)
+            results = plain_session(_with_weights(step)).run([t.name for t in step.outputs], inputs)
             for tensor, result in zip(step.outputs, results, strict=True):
                 machine.put(tensor, result)
     return [machine.get(tensor) for tensor in program.outputs]
+
+
+def _with_weights(step):
+    model = copy.deepcopy(step.model)
+    for tensor in external_tensors(model):
+        step.external.embed(tensor)
+    return model
 
 
 class _Machine:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 from onnx import helper, numpy_helper
 
 from gputune_flow.ort.sessions import SessionSettings, make_session
-from gputune_flow.source.external_data import LEAST_SEPARATE_BYTES, ExternalData, external_tensors
+from gputune_flow.source.external_data import LEAST_SEPARATE_BYTES, external_tensors, open_model
 
 _FUSIBLE = {"Erf", "Gelu", "LayerNormalization", "Sqrt", "Tanh"}  # parts of GELU and of norms
 _FUSED_DOMAIN = "com.microsoft"
@@ -125,8 +125,7 @@ def _write(proto: onnx.ModelProto, rewrite: Rewrite, destination: Path) -> bool:
 
 def _load_without_weights(path: Path) -> onnx.ModelProto:
     """The tools copy the model several times, and read few of its large tensors."""
-    proto = onnx.load(path, format="protobuf", load_external_data=False)
-    external = ExternalData(proto, path.parent)
+    proto, external = open_model(path)
     initializers = {tensor.name for tensor in proto.graph.initializer}
     for tensor in external_tensors(proto):
         is_small = external.bytes_of(tensor).size < LEAST_SEPARATE_BYTES
