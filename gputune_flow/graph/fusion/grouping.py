@@ -5,6 +5,7 @@ kernel's result once. Any other floats: it is inlined where it is used, and gets
 only when something needs it in memory.
 """
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -27,7 +28,8 @@ from gputune_flow.workloads import (
     Operation,
     constant,
 )
-from gputune_flow.workloads.sizes import Size
+from gputune_flow.workloads.operations import AlongRows
+from gputune_flow.workloads.sizes import Size, largest
 
 MOST_TERMS = 160  # in one expression, counting repeats
 MOST_DEPTH = 40
@@ -36,6 +38,7 @@ MOST_MEMBERS = 32
 _MOST_MOVES = 12
 _MOST_CHEAP_TERMS = 12
 _MOST_BLENDED_PARTS = 4
+_MOST_INFLATED_ELEMENTS = 1 << 17
 
 
 @dataclass(eq=False)
@@ -190,7 +193,7 @@ class _Fusion:
         )
         if len(kernel.reads | inside.reads) > MOST_READS or not _is_within_bounds(inside):
             return False
-        if back and not _is_strided(inside):
+        if back and (not _is_strided(inside) or _inflates_a_constant(kernel, inside)):
             return False
         self._enrol(node, latest, inside, frame)
         return True
@@ -262,6 +265,18 @@ def _blend(concat: Concat) -> Node:
         result, start = part, start + size
     assert result is not None
     return result
+
+
+def _inflates_a_constant(kernel: FusedGroup, term: Term) -> bool:
+    """A row has one stride, so a group norm's gain would be stored once for each pixel."""
+    if not isinstance(kernel.operation, AlongRows):
+        return False
+    constants = (read for read in term.reads if isinstance(read.source, Constant) and read.view)
+    return any(
+        len(layout.axes[len(kernel.shape) - 1]) > 1
+        and largest(math.prod(layout.distinct_shape)) > _MOST_INFLATED_ELEMENTS
+        for layout in filter(None, (views.row_major_through(read.view) for read in constants))
+    )
 
 
 def _is_cheap(term: Term) -> bool:

@@ -71,3 +71,11 @@ def test_an_expression_that_doubles_at_each_step_stays_bounded():
     for step in g.check(x).steps:
         assert len(step.workload.inputs) <= fusion.MOST_READS + step.workload.operation.arity
         assert all(len(list(root.walk())) <= fusion.MOST_TERMS for root in step.workload.epilogue)
+
+
+def test_a_large_group_norm_stores_no_gain_for_each_pixel():
+    g = Builder(opset=21)
+    normal = g.GroupNormalization(g.input(1, 16, 96, 96), *g.normal(2, 16), num_groups=4)
+    program = g.check(g.conv(g.Relu(normal), 8, window=1))
+    assert kinds(program) == ["normalize", "elementwise", "conv"]
+    assert max(buffer.size for buffer in program.buffers if buffer.data is not None) < 1024
