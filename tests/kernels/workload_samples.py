@@ -285,9 +285,11 @@ def _selections(p):
         "product": one(Reduce("product"), dense((5, 6), real), (5,), "float32"),
         "forwards": one(Scan(), dense((3, 301), real), (3, 301), "float32"),
         "backwards": one(Scan(True, True), dense((7, 19), "int32", (1, 0)), (7, 19)),
+        "side_by_side": one(Scan(), dense((2, 515, 5), real, (0, 2, 1)), (2, 515, 5), "float32"),
         "few": one(TopK(), dense((2, 150), real), (2, 11)),
         "with_ties": one(TopK(largest=False), dense((2, 70), "int64", (1, 0)), (2, 33)),
         "whole_long_row": one(TopK(), dense((1030,), "int32"), (1030,)),
+        "whole_rows": one(TopK(largest=False), dense((2, 300), real), (2, 300)),
         "replace": scatter("replace", "int32"),
         "add": scatter("add", real, (1, 0)),
     }

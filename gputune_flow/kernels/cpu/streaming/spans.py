@@ -1,7 +1,7 @@
 """Cut a result into spans: runs of columns in one row, of which an item takes several."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -58,13 +58,16 @@ def row_kernel(
     own: str,
     widest: Size = 0,
     axes: Axes | None = None,
+    stacked: Size = 1,
 ) -> Kernel:
     """For an operation along the last axis. By default a span is one whole row.
 
     AT<i>(row, column) is an offset in the operation's input i, whose last axis has LENGTH<i>.
+    A span may cover `stacked` consecutive rows, and its `row` then counts such stacks.
     """
     axes = axes or Axes.row_major(len(workload.shape))
     cut = Spans.of(workload, axes, widest or workload.shape[-1], knobs["grain"])
+    cut = replace(cut, rows=cut.rows // stacked, terms=cut.terms * largest(stacked))
     text = cut.defines() + own
     for index, operand in enumerate(workload.inputs[: workload.operation.arity]):
         row, column = along("(row)", operand, axes.rows), along("(column)", operand, axes.columns)
