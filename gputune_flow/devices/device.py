@@ -58,11 +58,16 @@ class Stream(Protocol):
         DeviceError is raised and the stream stays usable.
         """
 
-    def link(self, work: Sequence[Call | Copy | Replay]) -> Replay:
+    def link(self, calls: Sequence[Call]) -> Replay:
         """Like `record`, but with no capture, which would fail another thread's synchronise.
 
-        A callable in `work` must be from `record`. It is not confined to a share of the GPU.
+        It is not confined to a share of the GPU.
         """
+
+    def between_copies(
+        self, before: Sequence[Copy], recorded: Replay, after: Sequence[Copy], copier: Any
+    ) -> Replay:
+        """Like `link`, for what `record` gave. Raises DeviceError if that cannot be extended."""
 
     def time(self, replay: Replay) -> float:
         """Run `replay` to its end, and return the seconds that the device spent."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 
 from gputune_flow.devices.device import open_device
 from gputune_flow.evaluation.baseline.memory import BaselineMemory
@@ -45,6 +46,7 @@ class Baselines:
 
         def result() -> Screened:
             self._announce(_STAGE)
+            import_module("gputune_flow.report.charts")  # slow, and this process has to wait anyway
             screened = wait()
             if self.search.losers != self._skipped:
                 self._memory.remember(self.search.losers)

@@ -60,7 +60,7 @@ def assemble(
                 features.update(library.request(workload, chosen[workload.key]).extensions)
         plans = tuple(Planner(bucket, library).plan(own) for bucket, own in by_bucket.items())
         has_ranges = not all(is_fixed(plan.inputs) for plan in plans)
-        copier = copier_source(spec.target) if has_ranges else None
+        copier = copier_source(spec.target)
         copier = copier and blobs.add(pool.submit(copier).result())
     source = extracted.source
     manifest = Manifest(

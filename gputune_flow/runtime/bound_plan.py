@@ -60,7 +60,7 @@ class BoundPlan:
         self, inputs: Sequence[Any], sizing: Sizing, wanted: tuple[int, ...], on_device: bool
     ) -> list[Any]:
         direct = on_device and wanted == self._all_outputs and self._direct
-        if direct and (outputs := direct.run(inputs)):
+        if direct and direct.is_possible and (outputs := direct.run(inputs)):
             return outputs
         workspace = self.workspace
         stream = workspace.stream

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from gputune_flow.bundle.manifest import Plan
-from gputune_flow.devices.device import Call, Copy, Replay
+from gputune_flow.devices.device import Call, Replay
+from gputune_flow.errors import DeviceError
 from gputune_flow.runtime.device_assets import ALIGNMENT
 from gputune_flow.runtime.flags import Flags
 from gputune_flow.runtime.workspace import Workspace
@@ -30,6 +31,7 @@ class DirectRuns:
     """For a plan of fixed shapes that replays as the one graph `whole`, on a whole GPU."""
 
     def __init__(self, plan: Plan, whole: Replay, workspace: Workspace, flags: Flags) -> None:
+        self.is_possible = True
         self._whole = whole
         self._flags = flags
         self._plan = plan
@@ -71,15 +73,21 @@ class DirectRuns:
         plan, workspace = self._plan, self._workspace
         starts = (workspace.locate(tensor) or 0 for tensor in (*plan.inputs, *plan.outputs))
         places = list(zip(starts, arrays, strict=True))
-        work = self._calls_on(places) if plan.relocatable else self._between_copies(places)
-        self._graphs[key] = workspace.stream.link(work)
-        return self._graphs[key]
+        if plan.relocatable:
+            self._graphs[key] = workspace.stream.link(self._calls_on(places))
+        else:
+            try:
+                self._graphs[key] = self._between_copies(places)
+            except DeviceError:
+                self.is_possible = False
+        return self._graphs.get(key)
 
-    def _between_copies(self, places: Sequence[Place]) -> list[Copy | Replay]:
+    def _between_copies(self, places: Sequence[Place]) -> Replay:
         count = len(self._plan.inputs)
         before = [(start, x.data.ptr, x.nbytes) for start, x in places[:count]]
         after = [(x.data.ptr, start, x.nbytes) for start, x in places[count:]]
-        return [*before, self._whole, *after]
+        stream, copier = self._workspace.stream, self._workspace.assets.copier
+        return stream.between_copies(before, self._whole, after, copier)
 
     def _calls_on(self, places: Sequence[Place]) -> list[Call]:
         def moved(address: int) -> int:

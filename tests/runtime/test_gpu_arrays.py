@@ -181,13 +181,11 @@ def test_a_plan_with_a_segment_takes_its_copies_into_one_graph(
     source = save_model(tmp_path / "m.onnx", text)
     engine = load_engine(build(source, tmp_path / "m.gputune", target))
     model, plan, x = Model(engine), engine.streams[0][0], arrays.empty((1, 8, 8, 8), "float32")
-    stream = plan.workspace.stream
-    monkeypatch.setattr(stream, "copy_all", Mock(wraps=stream.copy_all))
     for seed in range(10):
-        stream.copy_all.reset_mock()
+        monkeypatch.setattr(plan, "replay", Mock(wraps=plan.replay))
         x.set(normal(1, 8, 8, 8, seed=seed))
         assert_same(on_host(model.run(None, {"x": x})), truth(source, {"x": x.get()}))
-    assert plan.segments and not stream.copy_all.called
+    assert plan.segments and not plan.replay.called
 
 
 def test_an_output_whose_shape_depends_on_data(tmp_path, target, arrays):

@@ -97,8 +97,15 @@ class CpuStream:
 
         return replay
 
-    def link(self, work: Sequence[Call | Copy | Replay]) -> Replay:
-        return self.record([partial(self.copy, *x) if isinstance(x, tuple) else x for x in work])
+    def link(self, calls: Sequence[Call]) -> Replay:
+        return self.record(calls)
+
+    def between_copies(
+        self, before: Sequence[Copy], recorded: Replay, after: Sequence[Copy], copier: object
+    ) -> Replay:
+        return self.record(
+            [partial(self.copy_all, before), recorded, partial(self.copy_all, after)]
+        )
 
     def time(self, replay: Replay) -> float:
         start = time.perf_counter()

@@ -2,33 +2,17 @@
 
 import weakref
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import cupy
 import numpy as np
 
-from gputune_flow.devices.cuda.copier import Copier
+from gputune_flow.devices.cuda.copier import Copier, copy_calls
 from gputune_flow.devices.cuda.driver import checked, cuda
+from gputune_flow.devices.cuda.graph import Graph, add_around, add_in_turn, building
 from gputune_flow.devices.device import Call, Copy, Replay
 from gputune_flow.errors import DeviceError
 from gputune_flow.garbage import without_garbage_collection
-
-
-class Graph:
-    """It owns `graph`, and keeps alive the modules and sessions whose kernels that holds."""
-
-    def __init__(self, graph: Any, stream: "CudaStream", work: Sequence[object]) -> None:
-        self.nodes = graph
-        weakref.finalize(self, cuda.cuGraphDestroy, graph).atexit = False
-        self._executable = checked(cuda.cuGraphInstantiate(graph, 0))
-        weakref.finalize(self, cuda.cuGraphExecDestroy, self._executable).atexit = False
-        checked(cuda.cuGraphUpload(self._executable, stream.native))  # or the first launch would
-        self._stream = stream
-        self._work = tuple(work)
-
-    def __call__(self) -> None:
-        checked(cuda.cuGraphLaunch(self._executable, self._stream.native))
 
 
 class CudaStream:
@@ -87,21 +71,21 @@ class CudaStream:
             raise DeviceError(f"the work cannot be captured in a CUDA graph: {error}") from error
         return Graph(checked(cuda.cuStreamEndCapture(self.native)), self, work)
 
-    def link(self, work: Sequence[Call | Copy | Replay]) -> Replay:
-        early = cuda.CUgraphEdgeData()
-        early.from_port = cuda.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
-        early.type = int(cuda.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC)
-        graph = checked(cuda.cuGraphCreate(0))
-        try:
-            nodes = [(item, _add_node(graph, item)) for item in work]
-            for (earlier, before), (item, node) in pairwise(nodes):
-                starts_early = isinstance(item, Call) and item.launch.starts_early
-                edge = [early] if starts_early and isinstance(earlier, Call) else None
-                checked(cuda.cuGraphAddDependencies(graph, [before], [node], edge, 1))
-        except BaseException:
-            cuda.cuGraphDestroy(graph)
-            raise
-        return Graph(graph, self, work)
+    def link(self, calls: Sequence[Call]) -> Replay:
+        with building(checked(cuda.cuGraphCreate(0))) as graph:
+            add_in_turn(graph, calls)
+        return Graph(graph, self, calls)
+
+    def between_copies(
+        self, before: Sequence[Copy], recorded: Replay, after: Sequence[Copy], copier: Any
+    ) -> Replay:
+        # Kernels in one flat graph: a child graph between copy nodes gained nothing.
+        if copier is None:
+            raise DeviceError("the bundle has no kernel for copies")
+        assert isinstance(recorded, Graph)
+        with building(checked(cuda.cuGraphClone(recorded.nodes))) as graph:
+            add_around(graph, copy_calls(copier, before), copy_calls(copier, after))
+        return Graph(graph, self, (recorded, copier))
 
     def _queue(self, work: Sequence[Call | Replay]) -> None:
         follows_our_kernel = False
@@ -122,21 +106,6 @@ class CudaStream:
 
     def synchronize(self) -> None:
         checked(cuda.cuStreamSynchronize(self.native))
-
-
-def _add_node(graph: Any, item: Call | Copy | Replay) -> Any:
-    """As yet with no edges."""
-    if isinstance(item, Call):
-        return item.binary.add_to_graph(item.launch, item.addresses, graph)
-    if isinstance(item, tuple):
-        copy = cuda.CUDA_MEMCPY3D()
-        copy.dstMemoryType = copy.srcMemoryType = cuda.CUmemorytype.CU_MEMORYTYPE_DEVICE
-        copy.dstDevice, copy.srcDevice, copy.WidthInBytes = item
-        copy.Height = copy.Depth = 1
-        context = checked(cuda.cuCtxGetCurrent())
-        return checked(cuda.cuGraphAddMemcpyNode(graph, None, 0, copy, context))
-    assert isinstance(item, Graph)
-    return checked(cuda.cuGraphAddChildGraphNode(graph, None, 0, item.nodes))
 
 
 def _destroy(stream: Any, events: Sequence[Any]) -> None:
