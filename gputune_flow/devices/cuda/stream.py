@@ -79,7 +79,6 @@ class CudaStream:
     def between_copies(
         self, before: Sequence[Copy], recorded: Replay, after: Sequence[Copy], copier: Any
     ) -> Replay:
-        # Kernels in one flat graph: a child graph between copy nodes gained nothing.
         if copier is None:
             raise DeviceError("the bundle has no kernel for copies")
         assert isinstance(recorded, Graph)
