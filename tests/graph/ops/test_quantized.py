@@ -90,9 +90,10 @@ def qdq_with_transposed_weights(g):
     return g.MatMul(x, g.Transpose(stored_weights(g, "int8", (7, 13), 0))), BYTES
 
 
-@case()
-def qdq_conv_of_one_axis(g):
-    return qdq_conv(g, rounded(g, g.input(2, 5, 13), "uint8"), "int8", 7), BYTES
+@case((1, 1), (3, 1), (3, 5))
+def qdq_conv_by_axes(g, axes, groups):
+    image = rounded(g, g.input(2, 5, *[4] * axes), "uint8")
+    return qdq_conv(g, image, "uint8", 5, groups), BYTES
 
 
 @case()
