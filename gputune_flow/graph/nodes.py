@@ -151,6 +151,7 @@ class Output(Node):
 @dataclass(eq=False, repr=False)
 class CodedConstant(Node):
     coded: CodedArray
+    rounds_left: bool = False  # as Matmul has it, for the product that reads it
 
 
 @dataclass(eq=False, repr=False)

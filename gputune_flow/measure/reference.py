@@ -154,12 +154,21 @@ def operate(workload: Workload, inputs: Arrays) -> np.ndarray | None:
 def _multiply(workload: Workload, operands: Arrays) -> np.ndarray:
     operation, (left, right, *others) = workload.operation, operands
     if not isinstance(operation, Conv):
+        if isinstance(operation, Matmul) and operation.rounds_left:
+            left = _rounded_in_blocks(left, operation.block)
         return left @ (decoded_weights(workload, operands) if others else right)
     if not operation.filled:
         return _convolve(operation, left, right, as_fixed(workload.shape))
     totals = right.sum(tuple(range(2, right.ndim))).reshape(-1, *[1] * (left.ndim - 2))
     centred = _convolve(operation, left - others[0], right, as_fixed(workload.shape))
     return centred + others[0] * totals
+
+
+def _rounded_in_blocks(rows: np.ndarray, block: int) -> np.ndarray:
+    blocks = rows.reshape(*rows.shape[:-1], -1, block)
+    peaks = np.abs(blocks).max(-1, keepdims=True)
+    levels = np.rint(blocks * np.nan_to_num(127 / peaks, posinf=0))
+    return (levels * (peaks / 127)).reshape(rows.shape)
 
 
 def decoded_weights(workload: Workload, operands: Arrays) -> np.ndarray:

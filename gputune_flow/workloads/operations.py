@@ -54,10 +54,12 @@ class Matmul:
     With a `block`, the left side is floats and the right side constant unsigned codes, each of
     which stands for `(code - zero point) * scale`. Scales [*batch, K / block, N] are the third
     input. Zero points are the fourth, likewise floats, or else the middle of the codes' range.
+    With `rounds_left`, each block of a row is first rounded to 127 steps on either side of 0.
     """
 
     block: int = 0  # a multiple of BLOCK_UNIT
     has_zero_points: bool = False
+    rounds_left: bool = False
     kind: Literal["matmul"] = "matmul"
 
     @property

@@ -12,7 +12,6 @@ from gputune_flow.graph.nodes import (
     apply,
     convert,
     literal,
-    reduced,
     reshape,
     transpose_matrices,
 )
@@ -26,6 +25,7 @@ from gputune_flow.graph.ops.quantization import (
     translates_quantized,
 )
 from gputune_flow.source.coded_arrays import CodedArray
+from gputune_flow.workloads.operations import BLOCK_UNIT
 
 _INT8_ACTIVATIONS = 4  # a level of MatMulNBits's accuracy
 
@@ -109,7 +109,7 @@ def matmul_by_blocks(call: OnnxCall) -> Node:
     call.refuse_unknown(("K", "N", "bits", "block_size", "accuracy_level"), (0, 1, 2, 3, 5))
     depth, columns, block = map(call.attribute, ("K", "N", "block_size"))
     x, bits, count = call.float_input(), call.attribute("bits", 4), -(-depth // block)
-    if bits not in (4, 8):
+    if ("float32", f"uint{bits}") not in call.products:
         raise UnsupportedError(f"kernels do not take weights of {bits} bits")
     call.input(2)  # refuses a type that kernels lack
     scales = call.array(2).reshape(columns, count)
@@ -119,9 +119,11 @@ def matmul_by_blocks(call: OnnxCall) -> Node:
     coded = CodedArray(codes, f"uint{bits}", scales, zeros, (1, block)).transposed((1, 0))
     # ONNX Runtime has no integer kernel for zero points that are floats.
     has_whole_zeros = not call.has(3) or call.array(3).dtype == np.uint8
-    if call.attribute("accuracy_level") == _INT8_ACTIVATIONS and has_whole_zeros:
-        x = _rounded_to_int8(x, block)
-    return _biased(call, product_of(x, CodedConstant((depth, columns), "float", (), coded)), 5)
+    rounds = call.attribute("accuracy_level") == _INT8_ACTIVATIONS and has_whole_zeros
+    if rounds and (depth % block or block % BLOCK_UNIT):
+        raise UnsupportedError("it rounds activations in blocks, and the last one is not whole")
+    weights = CodedConstant((depth, columns), "float", (), coded, rounds)
+    return _biased(call, product_of(x, weights), 5)
 
 
 def _unpacked(array: np.ndarray, rows: int, bits: int) -> np.ndarray:
@@ -129,14 +131,3 @@ def _unpacked(array: np.ndarray, rows: int, bits: int) -> np.ndarray:
     if bits == 8 or packed.dtype != np.uint8:
         return packed
     return np.stack((packed & 15, packed >> 4), -1).reshape(rows, -1)
-
-
-def _rounded_to_int8(x: Node, block: int) -> Node:
-    """Each block of a row, to 127 steps on either side of 0."""
-    *rows, depth = x.shape
-    if depth % block != 0:
-        raise UnsupportedError("it rounds activations in blocks, and the last one is not whole")
-    blocks = reshape(x, (*rows, depth // block, block))
-    peak = reduced(apply("abs", blocks), (len(x.shape),), "max")
-    steps = apply("where", apply("equal", peak, 0), 0, apply("exact_div", 127, peak))
-    return reshape(apply("round", blocks * steps) * apply("exact_div", peak, 127), x.shape)

@@ -95,11 +95,13 @@ def by_blocks(node: Compute, weights: CodedArray, products: TypePairs) -> Node |
     """Floats times codes, which the kernel widens. Bytes without blocks stay a float product."""
     if not isinstance(node.operation, Matmul):
         return None
+    base, _ = behind_views(node.inputs[1])
+    rounds_left = isinstance(base, CodedConstant) and base.rounds_left
     depth, bits = len(weights.codes), element_type(weights.dtype).bits
     block, unsigned = math.gcd(weights.blocks[0], depth), element_type(f"uint{bits}")
     if ("float32", unsigned.name) not in products or block % BLOCK_UNIT:
         return None
-    if weights.dtype in BYTE_TYPES and block == depth:
+    if weights.dtype in BYTE_TYPES and block == depth and not rounds_left:
         return None
     weights = weights.in_blocks((block, 1))
     shift = -element_type(weights.dtype).lowest
@@ -109,5 +111,5 @@ def by_blocks(node: Compute, weights: CodedArray, products: TypePairs) -> Node |
     arrays = (codes, weights.scales, zeros)[: 2 + has_zero_points]
     right = (broadcast(constant(each), node.shape[:-2] + each.shape) for each in arrays)
     dtypes = ("float32", unsigned.name, *["float32"] * (len(arrays) - 1))
-    operation = Matmul(block, has_zero_points)
+    operation = Matmul(block, has_zero_points, rounds_left)
     return OnCodes(node.shape, "float", (node.inputs[0], *right), operation, dtypes)

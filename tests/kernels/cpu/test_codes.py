@@ -43,8 +43,8 @@ def of_bytes(workload, requantizes=False):
     return Workload(operation, tuple(inputs), (output,), (result,))
 
 
-def by_blocks(rows, columns, depth, block, dtype="uint4", has_zero_points=False):
-    operation, result = Matmul(block, has_zero_points), Operand.dense((rows, columns), "float32")
+def by_blocks(rows, columns, depth, block, dtype="uint4", **settings):
+    operation, result = Matmul(block, **settings), Operand.dense((rows, columns), "float32")
     scales = Operand.dense((depth // block, columns), "float32", constant=True)
     codes = Operand.dense((depth, columns), dtype, constant=True)
     inputs = (Operand.dense((rows, depth), "float32"), codes, scales, scales)
@@ -63,6 +63,8 @@ SAMPLES = {
     "one_row_by_blocks": by_blocks(1, 150, 608, 32),
     "rows_by_blocks": by_blocks(61, 37, 600, 24, has_zero_points=True),
     "bytes_by_blocks": by_blocks(3, 20, 1024, 512, "uint8", has_zero_points=True),
+    "rounded_rows": by_blocks(29, 70, 320, 16, has_zero_points=True, rounds_left=True),
+    "rounded_bytes": by_blocks(1, 20, 1024, 512, "uint8", rounds_left=True),
 }
 
 
@@ -86,7 +88,7 @@ def test_a_drawn_product_is_exact_with_and_without_vnni(device, draw, seed):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize("name", ["stem", "odd", "pool", "one_row_by_blocks"])
+@pytest.mark.parametrize("name", ["stem", "odd", "pool", "one_row_by_blocks", "rounded_rows"])
 @pytest.mark.parametrize("architecture", ["x86-64", "x86-64-v3", "x86-64-v4"])
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_other_compilers_and_instruction_sets(device, monkeypatch, compiler, architecture, name):

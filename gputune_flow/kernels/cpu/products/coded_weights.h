@@ -27,9 +27,13 @@ INLINE CodedSegment coded_segment(Pointers pointers, int64 panel, int64 segment)
     return coded;
 }
 
+INLINE void fetch_later_codes(const Codes *codes) {
+    __builtin_prefetch((const char *)codes + 2048, 0, 2);
+}
+
 INLINE Vector weights_at(const CodedSegment *coded, int64 word, int place, int vector) {
     const Codes *codes = coded->words + word * TILE_VECTORS + vector;
-    if (place == 0) __builtin_prefetch((const char *)codes + 2048, 0, 2);
+    if (place == 0) fetch_later_codes(codes);
     const Mask own = (Mask)(*codes >> place * CODE_BITS) & ((1 << CODE_BITS) - 1);
     return __builtin_convertvector(own, Vector) * coded->scales[vector] - coded->shifts[vector];
 }

@@ -59,9 +59,13 @@ void stage(Pointers pointers, int64 line) {
             const int64 pixel = start + x / SPREAD_X * X_STRIDE;
             for (int64 run = 0; run < CHANNELS / RUN_CHANNELS; run++) {
                 const int64 first = pixel + run * RUN_CHANNELS * CHANNEL_STRIDE;
+                LeftTerm *to = staged + run * RUN_PITCH;
                 VECTORISED for (int64 at = 0; at < RUN_CHANNELS; at++)
-                    staged[run * RUN_PITCH + at] = read_input0(pointers, first + at * CHANNEL_STRIDE);
+                    to[at] = read_input0(pointers, first + at * CHANNEL_STRIDE);
             }
+#if ROUNDS_LEFT
+            round_row(staged);
+#endif
         } else {
             VECTORISED for (int64 at = 0; at < PIXEL_PITCH; at++) staged[at] = fill;
         }

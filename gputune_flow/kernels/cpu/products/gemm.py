@@ -14,7 +14,13 @@ from gputune_flow.kernels.cpu.products.gemm_operands import (
     right_side,
 )
 from gputune_flow.kernels.cpu.products.product import Product, panel_width, to_panels
-from gputune_flow.kernels.cpu.products.words import BYTES_IN_A_WORD, WORD_BITS, to_words, word_terms
+from gputune_flow.kernels.cpu.products.words import (
+    WORD_BITS,
+    multiplies_bytes,
+    rounds_left,
+    to_words,
+    word_terms,
+)
 from gputune_flow.kernels.cpu.streaming import window
 from gputune_flow.kernels.template import Kernel, Knobs, Packing, Table, cheapest
 from gputune_flow.workloads import Conv, DeviceInfo, Matmul, Operand, Workload
@@ -24,7 +30,7 @@ from gputune_flow.workloads.sizes import as_fixed, ceil_div, largest
 NAME = "gemm"
 SOURCES = source.sources(
     *("gemm.c", "gemm.py", "gemm_operands.py", "product.h", "product.py", "tile.h"),
-    *("coded_weights.h", "words.h", "words.py"),
+    *("coded_weights.h", "rounded_rows.h", "words.h", "words.py"),
 )
 
 
@@ -73,6 +79,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     product, terms = _product(workload, device), word_terms(workload, device)
     left, right = left_side(workload, terms), right_side(workload)
     is_conv, width = workload.kind == "conv", panel_width(device, knobs)
+    has_bytes = multiplies_bytes(workload, device)
     numbering = Operand.dense(right.batch.shape, "float32").strides
     own = (
         left.text
@@ -83,6 +90,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
             (*numbering, *[0] * len(phases(workload))),
         )
         + defines(IS_CONV=is_conv, PHASES=math.prod(phases(workload)), WORD_TERMS=terms)
+        + defines(ROUNDS_LEFT=rounds_left(workload), MULTIPLIES_BYTES=has_bytes)
         + source.fill_define(workload)
     )
     items = {"stage": left.staged_lines} if left.staged_lines else {}
@@ -119,7 +127,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
         built,
         scratch_bytes=4 * largest(scratch_words),
         packings=packings,
-        extensions=(VNNI,) if terms == BYTES_IN_A_WORD else (),
+        extensions=(VNNI,) if has_bytes else (),
     )
 
 

@@ -7,7 +7,7 @@ from operator import mul, sub
 
 from gputune_flow.kernels.c_source import defines
 from gputune_flow.kernels.cpu.products.product import Product
-from gputune_flow.kernels.cpu.products.words import in_words
+from gputune_flow.kernels.cpu.products.words import in_words, rounds_left
 from gputune_flow.kernels.cpu.source import (
     axes_macro,
     image_defines,
@@ -91,7 +91,7 @@ def _matrix_rows(workload: Workload, word_terms: int) -> LeftSide:
     *batch, rows, depth = left.shape
     lines: Size = 0
     words: Size = 0
-    if as_it_is := in_words(left, -1, word_terms):
+    if not rounds_left(workload) and (as_it_is := in_words(left, -1, word_terms)):
         left = as_it_is
         text = defines(LEFT=f"((Word *)pointers[0] + {left.offset})")
     else:

@@ -18,6 +18,8 @@
 #endif
 #if defined(CODE_BITS)
 #include "coded_weights.h"
+#include "rounded_rows.h"
+#define WIDENS_PASSES (BLOCK_TILES > 1 && !MULTIPLIES_BYTES)
 #define AHEAD_STEP 0  // codes are fetched as they are widened
 #else
 #define AHEAD_STEP (STAYS_CACHED ? 0 : CEIL_DIV(PANEL_WIDTH, BLOCK_TILES))
@@ -42,7 +44,10 @@ static __attribute__((noinline)) void multiply_pass(Tile totals, const Word *con
     int64 segment = first_segment;
     do {
         if (SEGMENT_IS_ZERO(pointers, group, segment)) continue;
-#if defined(CODE_BITS) && BLOCK_TILES == 1
+#if defined(CODE_BITS) && MULTIPLIES_BYTES
+        const CodedSegment coded = coded_segment(pointers, panel, segment);
+        multiply_rounded_tile(sums, rows, SEGMENT_OFFSET(segment), &coded);
+#elif defined(CODE_BITS) && !WIDENS_PASSES
         const CodedSegment coded = coded_segment(pointers, panel, segment);
         multiply_coded_tile(sums, rows, SEGMENT_OFFSET(segment), &coded);
 #else
@@ -74,8 +79,8 @@ INLINE void multiply_item(Pointers pointers, int64 item, const Word *left, const
     for (int64 segment = 0; segment < SEGMENTS; segment += PASS_SEGMENTS) {
         const int64 done = least(segment + PASS_SEGMENTS, SEGMENTS) * SEGMENT_LENGTH;
 #if defined(CODE_BITS)
-        float pass[PASS_LENGTH * PANEL_WIDTH] ALIGNED;
-        if (BLOCK_TILES > 1) widen_pass(pass, pointers, panel, segment);
+        float pass[WIDENS_PASSES ? PASS_LENGTH * PANEL_WIDTH : 1] ALIGNED;
+        if (WIDENS_PASSES) widen_pass(pass, pointers, panel, segment);
 #else
         const Word *pass = right + (panel * DEPTH + segment * SEGMENT_LENGTH) * PANEL_WIDTH;
 #endif

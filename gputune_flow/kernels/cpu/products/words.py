@@ -3,7 +3,7 @@
 import numpy as np
 
 from gputune_flow.devices.cpu.levels import level_of
-from gputune_flow.workloads import DeviceInfo, Operand, Workload
+from gputune_flow.workloads import DeviceInfo, Matmul, Operand, Workload
 from gputune_flow.workloads.hardware import VNNI
 
 WORD_BITS = 32
@@ -14,8 +14,16 @@ def word_terms(workload: Workload, device: DeviceInfo) -> int:
     """Without VNNI, bytes are widened to 16 bits: the instruction for bytes saturates."""
     if workload.result_type == "float":
         return 1
+    return BYTES_IN_A_WORD if multiplies_bytes(workload, device) else 2
+
+
+def multiplies_bytes(workload: Workload, device: DeviceInfo) -> bool:
     has_vnni = VNNI in device.extensions and level_of(device.architecture).lanes == 16
-    return BYTES_IN_A_WORD if has_vnni else 2
+    return has_vnni and (workload.result_type == "int" or rounds_left(workload))
+
+
+def rounds_left(workload: Workload) -> bool:
+    return isinstance(workload.operation, Matmul) and workload.operation.rounds_left
 
 
 def in_words(operand: Operand, axis: int, terms: int) -> Operand | None:
