@@ -17,10 +17,12 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import onnxruntime
+from onnxruntime.quantization import QuantType, quantize_static
 from turns import speedup, take_turns
 
 import gputune_flow
@@ -73,6 +75,10 @@ def kokoro_phonemes() -> Feed:
     }
 
 
+def noise_image() -> Feed:
+    return {"image": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
+
+
 DOWNLOADED: dict[str, tuple[str, Callable[[], Feed]]] = {
     "minilm": (f"{MINILM}/onnx/model.onnx", sentence),
     "minilm_int8": (f"{MINILM}/onnx/model_quantized.onnx", sentence),
@@ -80,6 +86,7 @@ DOWNLOADED: dict[str, tuple[str, Callable[[], Feed]]] = {
     "piper": (f"{PIPER}.onnx", piper_phonemes),
     "kokoro": (f"{KOKORO}/onnx/model.onnx", kokoro_phonemes),
     "kokoro_cut": (f"{KOKORO}/onnx/model.onnx", kokoro_phonemes),
+    "resnet18_qdq": ("sample:resnet18", noise_image),  # its weights are random
 }
 NAMES = [*DOWNLOADED, "whisper_encoder", "whisper_decoder", "detr"]
 
@@ -100,9 +107,19 @@ def prepare(path: Path, exporter: str) -> None:
         write_rewritten(downloaded, Rewrite(family="bert"), path)
     elif name == "kokoro_cut":
         sample["spectrum"] = cut_at_spectrum(downloaded, sample, path)
+    elif name == "resnet18_qdq":
+        quantize(downloaded, sample, path)
     else:
         shutil.copy(downloaded, path)
     np.savez(folder / "sample.npz", **sample)
+
+
+def quantize(model: Path, sample: Feed, destination: Path) -> None:
+    """By ONNX Runtime's quantiser, with the types that it is fastest in on x86."""
+    folded, feeds = destination.with_name("folded.onnx"), iter([sample])
+    make_session(model, SessionSettings(fold_into=str(folded)))
+    reader = SimpleNamespace(get_next=partial(next, feeds, None))
+    quantize_static(folded, destination, reader, per_channel=True, activation_type=QuantType.QUInt8)
 
 
 def cut_at_spectrum(kokoro: Path, sample: Feed, destination: Path) -> np.ndarray:

@@ -2,18 +2,23 @@
 
 import math
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from onnxruntime.quantization import quantize_static
 
 import gputune_flow
+from gputune_flow.pipeline.build_run import run_build
+from gputune_flow.source.fetch import fetch
+from gputune_flow.workloads import DeviceSpec
 from tests.graph.builder import assert_close, kinds
 from tests.graph.interpreter import plain_session
 from tests.models.bundles import assert_bundle_is_right, extract_all
 from tests.models.gpt2_graph import save_gpt2
-from tests.runtime.building import write_build
+from tests.runtime.building import normal, write_build
 
 pytestmark = pytest.mark.extended
 
@@ -78,6 +83,28 @@ def test_the_sentence_encoder_is_right_on_100_shapes_from_one_bundle(tmp_path):
         tokens = random.integers(1000, 30000, shape) * mask
         feeds = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": np.zeros_like(mask)}
         assert_close(model.run(None, feeds), session.run(None, feeds), 1e-4, str(shape))
+
+
+def assert_built_of_integer_kernels(path, folder, products, **options):
+    (extracted,) = extract_all([path], benchmark=False, **options)
+    report = run_build(extracted, DeviceSpec("cpu"), None, [], folder)
+    assert report.bundle and not report.fallback_nodes
+    assert report.shapes[0].accuracy.worst.error < 0.15  # whatever its own noise allows
+    own = [task for task in report.tasks if task.kind in ("conv", "matmul")]
+    assert sum(task.count for task in own if task.label.endswith("in int8")) == products
+    assert sum(task.count for task in own) == products
+
+
+def test_the_sentence_encoder_as_published_in_int8(tmp_path):
+    path, dim = MINILM.replace("model.", "model_quantized."), ("batch_size=1", "sequence_length=24")
+    assert_built_of_integer_kernels(path, tmp_path, 6 * 6, dim=dim)
+
+
+def test_a_resnet_from_the_quantiser_of_onnx_runtime(tmp_path):
+    feeds = iter([{"image": normal(1, 3, 224, 224)}])
+    reader = SimpleNamespace(get_next=lambda: next(feeds, None))
+    quantize_static(fetch("sample:resnet18"), tmp_path / "qdq.onnx", reader, per_channel=True)
+    assert_built_of_integer_kernels(tmp_path / "qdq.onnx", tmp_path, 21)
 
 
 def greedy_tokens(model, prompt, count):
