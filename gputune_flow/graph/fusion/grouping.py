@@ -10,6 +10,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from gputune_flow.graph import nodes, views
 from gputune_flow.graph.dataflow import Dataflow, attribute, upstream
 from gputune_flow.graph.fusion.terms import Read, Term
@@ -39,6 +41,7 @@ _MOST_MOVES = 12
 _MOST_CHEAP_TERMS = 12
 _MOST_BLENDED_PARTS = 4
 _MOST_INFLATED_ELEMENTS = 1 << 17
+_FIRST_OF_TWO = np.array([True, False])
 
 
 @dataclass(eq=False)
@@ -210,7 +213,8 @@ class _Fusion:
         return len(node.inputs) <= _MOST_BLENDED_PARTS and copies > (node in self.needed_in_memory)
 
     def _add_blended(self, node: Concat) -> None:
-        result = _blend(node)
+        first, *others = (part.shape for part in node.inputs)
+        result = _blend_halves(node) if others == [first] else _blend(node)
         self.uses[result] = self.uses[node]
         added = list(upstream([result], self.reads))
         attribute(added, node.origins)
@@ -277,6 +281,15 @@ def _inflates_a_constant(kernel: FusedGroup, term: Term) -> bool:
         and largest(math.prod(layout.distinct_shape)) > _MOST_INFLATED_ELEMENTS
         for layout in filter(None, (views.row_major_through(read.view) for read in constants))
     )
+
+
+def _blend_halves(concat: Concat) -> Node:
+    """Two halves need no lookups, so they are read as vectors. Rotary embeddings have them."""
+    axis, half = concat.axis, concat.inputs[0].shape
+    apart = (*half[:axis], 1, *half[axis:])
+    is_first = nodes.along(nodes.constant(_FIRST_OF_TWO), axis, len(apart))
+    halves = (nodes.reshape(part, apart) for part in concat.inputs)
+    return nodes.reshape(nodes.apply("where", is_first, *halves), concat.shape)
 
 
 def _is_cheap(term: Term) -> bool:
