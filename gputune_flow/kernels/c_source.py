@@ -38,6 +38,7 @@ STORAGE_TYPES = {
 VALUE_TYPES: dict[ValueType, str] = {"float": "float", "int": "int64", "bool": "int"}
 
 _ANY_TYPE = {
+    "distance": "distance",  # attention declares it
     "add": "{} + {}",
     "sub": "{} - {}",
     "mul": "{} * {}",

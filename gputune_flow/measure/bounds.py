@@ -9,7 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gputune_flow.measure.reference import OPERATORS, Arrays, decoded_weights, evaluate, operate
+from gputune_flow.measure.reference import (
+    OPERATORS,
+    Arrays,
+    attention_scores,
+    decoded_weights,
+    evaluate,
+    operate,
+)
 from gputune_flow.workloads import (
     INT_RESULT,
     RESULT,
@@ -114,9 +121,7 @@ def _result_error(workload: Workload, inputs: Arrays, result: np.ndarray) -> np.
 
 def _score_error(workload: Workload, attention: Attention, inputs: Arrays) -> np.ndarray:
     """The rounding of each row's leading score, which is coarse where a mask covers the row."""
-    queries, keys = (array.astype(np.float32) for array in inputs[:2])
-    scores = evaluate(attention.scores, inputs, queries @ keys.swapaxes(-1, -2))
-    leading = np.abs(scores.max(-1, keepdims=True))
+    leading = np.abs(attention_scores(attention, inputs).max(-1, keepdims=True))
     return np.where(np.isfinite(leading), leading * ROUNDING_ERROR, 0).astype(np.float32)
 
 

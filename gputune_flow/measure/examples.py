@@ -121,6 +121,11 @@ def _example(
         values[1][...] = np.sort(values[1])
     elif isinstance(workload.operation, Conv | Pool):
         make_periodic(values[0], repeats[0])
+    elif isinstance(workload.operation, Attention) and workload.mask.has_band:
+        # A causal query that sees no key takes a slower path: it is checked, but not timed.
+        for index in range(3, len(values)):
+            if _is_mask(workload, index) and not workload.inputs[index].constant:
+                values[index][..., 0] = constants_from is None
     bounds = output_bounds(short, values)
     outputs = map(_expectation, bounds, short.outputs, workload.outputs, repeats[len(images) :])
     return Example(workload, images, tuple(outputs))

@@ -91,6 +91,9 @@ def evaluate(node: Expression, inputs: Arrays, result: np.ndarray | None) -> np.
     if node.op in ("result", "int_result"):
         assert result is not None
         return result
+    if node.op == "distance":
+        assert result is not None
+        return np.arange(result.shape[-1]) - np.arange(result.shape[-2])[:, None]
     if node.op in ("float", "int", "bool"):
         return _widened(np.asarray(node.number))
     if node.op == "input":
@@ -143,12 +146,23 @@ def operate(workload: Workload, inputs: Arrays) -> np.ndarray | None:
         case Normalize():
             return _normalize(operation, own[0])
         case Attention():
-            scores = evaluate(operation.scores, inputs, own[0] @ own[1].swapaxes(-1, -2))
+            scores = attention_scores(operation, inputs)
             weights = special.softmax(scores, -1)
             if operation.empty_rows_zero:
                 weights[np.isneginf(scores).all(-1)] = 0
-            return weights @ own[2]
+            return weights @ _for_each_head(own[2], weights)
     return None
+
+
+def attention_scores(attention: Attention, inputs: Arrays) -> np.ndarray:
+    queries, keys = map(_widened, inputs[:2])
+    products = queries @ _for_each_head(keys, queries).swapaxes(-1, -2)
+    distinct = [x[tuple(slice(None) if step else slice(1) for step in x.strides)] for x in inputs]
+    return evaluate(attention.scores, distinct, products)
+
+
+def _for_each_head(shared: np.ndarray, heads: np.ndarray) -> np.ndarray:
+    return np.repeat(shared, heads.shape[1] // shared.shape[1], axis=1)
 
 
 def _multiply(workload: Workload, operands: Arrays) -> np.ndarray:

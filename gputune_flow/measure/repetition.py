@@ -12,10 +12,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from gputune_flow.workloads import Attention, Conv, Matmul, Operand, Pool, Recurrence, Workload
+from gputune_flow.workloads.expression import DISTANCE
 from gputune_flow.workloads.operations import AlongRows
 from gputune_flow.workloads.sizes import as_fixed
 
 LARGE_BYTES = 1 << 20
+LARGE_HEAD_SCORES = 1 << 18
 LONGEST_PERIOD = 29
 REPEATS = 8  # about, on an axis too short for the longest period
 
@@ -78,6 +80,8 @@ def _repeating_axes(workload: Workload) -> Iterator[_Followers]:
             result, own = _along_window(workload, operation, axis)
         elif isinstance(operation, Conv) and axis == 1:
             result, own = _along_filters(workload)
+        elif isinstance(operation, Attention) and axis < 3:
+            result, own = _along_attention(workload, operation, axis)
         else:
             result = _plain_repeat(size)
             own = dict.fromkeys(_own_followers(workload, axis), (axis, result))
@@ -94,7 +98,7 @@ def _own_followers(workload: Workload, axis: int) -> Sequence[int]:
         return range(0)
     if from_end == 1 and isinstance(operation, Matmul):
         return range(1, operation.arity)
-    if isinstance(operation, Conv) or (from_end == 2 and isinstance(operation, Matmul | Attention)):
+    if isinstance(operation, Conv) or (from_end == 2 and isinstance(operation, Matmul)):
         return range(1)
     return range(operation.arity)
 
@@ -106,6 +110,22 @@ def _along_filters(workload: Workload) -> tuple[Repeat, _Followers]:
     each = _plain_repeat(groups)
     image, result = (replace(each, period=each.period * size) for size in (channels, filters))
     return result, {0: (1, image), 1: (0, each)}
+
+
+def _along_attention(
+    workload: Workload, attention: Attention, axis: int
+) -> tuple[Repeat, _Followers]:
+    """Queries whose scores depend on their position cannot repeat. Long heads then repeat more."""
+    sizes = as_fixed(own.shape[axis] for own in workload.inputs[:3])
+    is_positional = DISTANCE in attention.scores.walk()
+    if axis == 2:
+        result = _plain_repeat(sizes[0])
+        return result, {} if is_positional else {0: (axis, result)}
+    groups = math.gcd(*sizes)
+    is_costly = is_positional and workload.shape[2] * workload.depth >= LARGE_HEAD_SCORES
+    each = Repeat(0, 1, groups - 2) if is_costly else _plain_repeat(groups)
+    repeats = [replace(each, period=each.period * size // groups) for size in sizes]
+    return repeats[0], {index: (axis, repeat) for index, repeat in enumerate(repeats)}
 
 
 def _along_window(

@@ -66,6 +66,8 @@ class Expression:
     def value_type(self, inputs: Sequence[Operand]) -> ValueType:
         if self.op == "input":
             return value_type_of(inputs[self.index].dtype)
+        if self.op == "distance":
+            return "int"
         if self.op in NUMERIC_OPERATORS or self.op == "where":
             return self.args[-1].value_type(inputs)
         if self.op in BOOL_OPERATORS or self.op in ("bool", "flag"):
@@ -77,6 +79,7 @@ class Expression:
 
 RESULT = Expression("result")
 INT_RESULT = Expression("int_result")
+DISTANCE = Expression("distance")  # in attention's scores: the key's position minus the query's
 
 
 def constant(number: float | Size | bool) -> Expression:

@@ -150,7 +150,7 @@ class Attention:
 
     In `scores`, RESULT is Q times K transposed, and the inputs that it reads (masks, biases) have
     the shape [B, H, S, T]. A row whose scores are all minus infinity gives NaN, or 0 if
-    `empty_rows_zero`.
+    `empty_rows_zero`. K and V may have fewer heads, each of which serves a run of Q's.
     """
 
     scores: Expression = RESULT

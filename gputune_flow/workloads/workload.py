@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
+from gputune_flow.workloads.attention_mask import Mask, mask_of
 from gputune_flow.workloads.expression import RESULT, Expression, ValueType, value_type_of
 from gputune_flow.workloads.hardware import Precision
 from gputune_flow.workloads.operand import Operand
@@ -105,6 +106,12 @@ class Workload:
                 return -(-largest(self.inputs[0].shape[-1]) // largest(self.shape[-1]))
         return 1
 
+    @cached_property
+    def mask(self) -> Mask:
+        """Of an attention."""
+        assert isinstance(self.operation, Attention)
+        return mask_of(self.operation.scores, self.inputs, self.precision)
+
     @property
     def flops(self) -> int:
         if self.symbols:
@@ -116,7 +123,9 @@ class Workload:
             case Conv() | Matmul():
                 return 2 * terms
             case Attention():
-                return 2 * (terms + math.prod(self.inputs[0].shape) * self.depth)
+                keys = self.mask.keys_in_band(largest(self.shape[2]), largest(self.depth))
+                widths = largest(math.prod(self.shape) + math.prod(self.inputs[0].shape))
+                return 2 * round(widths * keys)
             case Recurrence():
                 return 2 * largest(math.prod(self.inputs[0].shape) * self.depth)
         return terms

@@ -10,7 +10,7 @@ from itertools import accumulate
 import numpy as np
 
 from gputune_flow.graph import views
-from gputune_flow.graph.dataflow import Dataflow
+from gputune_flow.graph.dataflow import Dataflow, upstream
 from gputune_flow.graph.layout import Layout, Shape, axis_of
 from gputune_flow.graph.nodes import (
     WITHIN,
@@ -30,18 +30,18 @@ from gputune_flow.workloads.sizes import Size, largest, smallest
 
 
 @dataclass(frozen=True)
-class _Count:
+class Count:
     """An integer tensor whose element at `index` is `start + dot(index, steps)`."""
 
     start: Size
     steps: Shape
 
-    def __add__(self, other: "_Count") -> "_Count":
+    def __add__(self, other: "Count") -> "Count":
         steps = tuple(a + b for a, b in zip(self.steps, other.steps, strict=True))
-        return _Count(self.start + other.start, steps)
+        return Count(self.start + other.start, steps)
 
-    def __mul__(self, factor: Size) -> "_Count":
-        return _Count(self.start * factor, tuple(step * factor for step in self.steps))
+    def __mul__(self, factor: Size) -> "Count":
+        return Count(self.start * factor, tuple(step * factor for step in self.steps))
 
     def is_always_below(self, limit: Size, shape: Shape) -> bool:
         if any(smallest(step) < 0 < largest(step) for step in self.steps):
@@ -53,18 +53,28 @@ class _Count:
         return self.is_always_below(end, shape) and (self * -1).is_always_below(1 - low, shape)
 
 
-def simplify_indices(flow: Dataflow) -> Dataflow:
-    counts: dict[Node, _Count | None] = {}
+class Counts:
+    """Finds out which nodes only count, and remembers it."""
 
-    def count_of(node: Node) -> _Count | None:
-        node = _part_cut_out(node) or node
-        if node not in counts:
-            known = [count_of(each) for each in node.inputs] if node.type == "int" else [None]
-            counts[node] = None if None in known else _count(node, list(filter(None, known)))
-        return counts[node]
+    def __init__(self) -> None:
+        self._known: dict[Node, Count | None] = {}
+
+    def of(self, wanted: Node) -> Count | None:
+        for node in list(upstream([wanted], self._known)):
+            inputs = [self._known[each] for each in node.inputs]
+            if part := _part_cut_out(node):
+                self._known[node] = self._known[part]
+            elif node.type == "int" and None not in inputs:
+                self._known[node] = _count(node, list(filter(None, inputs)))
+            else:
+                self._known[node] = None
+        return self._known[wanted]
+
+
+def simplify_indices(flow: Dataflow) -> Dataflow:
+    count_of = Counts().of
 
     def simplified(node: Node) -> Node | None:
-        count_of(node)  # in order, so that the recursion stays shallow
         if isinstance(node, Map) and node.op == "and":
             needed = [x for x in node.inputs if not ((one := scalar(x)) and one.array.all())]
             return None if needed[1:] else (needed or node.inputs)[0]
@@ -93,19 +103,19 @@ def _part_cut_out(node: Node) -> Node | None:
     return next((x for x, start in placed if (start, x.shape) == (cut.start, cut.shape)), None)
 
 
-def _count(node: Node, inputs: list[_Count]) -> _Count | None:
+def _count(node: Node, inputs: list[Count]) -> Count | None:
     match node:
         case SizeValue():
-            return _Count(node.value, ())
+            return Count(node.value, ())
         case Constant():
             array = node.array.astype(np.int64)
             steps = [np.unique(np.diff(array, axis=a)).tolist() or [0] for a in range(array.ndim)]
             is_even = all(len(each) == 1 for each in steps)
-            return _Count(int(array.flat[0]), tuple(each[0] for each in steps)) if is_even else None
+            return Count(int(array.flat[0]), tuple(each[0] for each in steps)) if is_even else None
         case View():
             parts = zip(node.move.before, inputs[0].steps, strict=True)
             seen = node.move.on_layout(Layout(tuple(axis_of([x]) for x in parts), inputs[0].start))
-            return _Count(seen.offset, seen.strides) if seen and seen.is_flat else None
+            return Count(seen.offset, seen.strides) if seen and seen.is_flat else None
         case Map(op="add" | "sub"):
             return inputs[0] + inputs[1] * (1 if node.op == "add" else -1)
         case Map(op="to_int32") if inputs[0].stays_within(-(2**31), 2**31, node.shape):
@@ -116,14 +126,14 @@ def _count(node: Node, inputs: list[_Count]) -> _Count | None:
     return None
 
 
-def _settled(comparison: Map, left: _Count, right: _Count) -> Node | None:
+def _settled(comparison: Map, left: Count, right: Count) -> Node | None:
     limit = int(comparison.op == "less_equal")
     if (left + right * -1).is_always_below(limit, comparison.shape):
         return broadcast(literal(True, "bool"), comparison.shape)
     return None
 
 
-def _as_view(lookup: Lookup, positions: list[_Count]) -> Node | None:
+def _as_view(lookup: Lookup, positions: list[Count]) -> Node | None:
     table, rank = lookup.inputs[0], len(lookup.shape)
     sizes = (lookup.spread[-1].shape if lookup.spread else table.shape)[rank:]
     for position, size in zip(positions, sizes, strict=True):
@@ -135,9 +145,9 @@ def _as_view(lookup: Lookup, positions: list[_Count]) -> Node | None:
     marked = Layout(tuple(axis_of([part]) for part in zip(table.shape, marks, strict=True)))
     spread = views.layout_through(marked, lookup.spread)
     assert spread is not None
-    walks = [_Count(0, tuple(int(a == b) for b in range(rank))) for a in range(rank)] + positions
+    walks = [Count(0, tuple(int(a == b) for b in range(rank))) for a in range(rank)] + positions
     by_mark = dict(zip(spread.strides, walks, strict=True))
-    still = _Count(0, (0,) * rank)
+    still = Count(0, (0,) * rank)
     taken = [by_mark.get(mark, still) for mark in marks]
     starts, steps = tuple(x.start for x in taken), tuple(x.steps for x in taken)
     return viewed(table, [views.Affine(table.shape, lookup.shape, starts, steps)])

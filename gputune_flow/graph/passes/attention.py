@@ -17,12 +17,14 @@ from gputune_flow.graph.nodes import (
     behind_views,
     broadcast,
     compute,
+    cut,
     literal,
     reshape,
     transpose_matrices,
     viewed,
 )
 from gputune_flow.graph.passes import patterns
+from gputune_flow.graph.passes.attention_masks import Masks
 from gputune_flow.workloads import RESULT, Attention, Expression, Matmul, Normalize, read
 from gputune_flow.workloads.sizes import is_fixed
 
@@ -31,10 +33,10 @@ _LONGEST_PATH = 16  # nodes between the first matmul and the softmax
 
 
 def fuse_attention(flow: Dataflow) -> Dataflow:
-    return flow.rewritten(partial(_attention, flow), Compute)
+    return flow.rewritten(partial(_attention, flow, Masks()), Compute)
 
 
-def _attention(flow: Dataflow, node: Compute) -> Node | None:
+def _attention(flow: Dataflow, masks: Masks, node: Compute) -> Node | None:
     if not isinstance(node.operation, Matmul):
         return None
     weights, values = node.inputs
@@ -54,10 +56,17 @@ def _attention(flow: Dataflow, node: Compute) -> Node | None:
         return None
 
     heads = _batch_and_heads(queries, keys, values)
-    scores, extras = _scores(path, query_scales + key_scales, (*heads, *weights.shape[-2:]))
-    operands = (reshape(each, (*heads, *each.shape[-2:])) for each in (queries, keys, values))
-    operation = Attention(scores, empty_rows_zero)
-    return reshape(compute(operation, (*heads, *node.shape[-2:]), *operands, *extras), node.shape)
+    keys, values = (reshape(each, (*heads, *each.shape[-2:])) for each in (keys, values))
+    rows: Shape = (*heads, queries.shape[-2])
+    group = math.gcd(_repeats(keys), _repeats(values))
+    if rows[2] == 1:  # a group's heads can be the queries of one, which reads a cache only once
+        rows = (rows[0], rows[1] // group, group)
+    if group > 1 and (queries.shape[-2] == 1 or group != heads[1]):
+        keys, values = _each_once(keys, group), _each_once(values, group)
+    scores, extras = _scores(path, query_scales + key_scales, (*rows, weights.shape[-1]), masks)
+    operands = (reshape(queries, (*rows, sizes[0])), keys, values, *extras)
+    result = compute(Attention(scores, empty_rows_zero), (*rows, sizes[1]), *operands)
+    return reshape(result, node.shape)
 
 
 def _softmax_behind(flow: Dataflow, node: Node) -> tuple[Node, bool] | None:
@@ -97,7 +106,9 @@ def _path_from_matmul(flow: Dataflow, node: Node, length: int) -> list[Node] | N
     return None
 
 
-def _scores(path: list[Node], scales: list[Node], shape: Shape) -> tuple[Expression, list[Node]]:
+def _scores(
+    path: list[Node], scales: list[Node], shape: Shape, masks: Masks
+) -> tuple[Expression, list[Node]]:
     """The work along the path as an expression, and the further inputs that it reads."""
     extras: list[Node] = []
 
@@ -106,6 +117,9 @@ def _scores(path: list[Node], scales: list[Node], shape: Shape) -> tuple[Express
         extras.append(broadcast(source, shape) if is_scalar else reshape(source, shape))
         return read(Attention.arity + len(extras) - 1)
 
+    def mask(source: Node) -> Expression:
+        return masks.expression(reshape(source, shape), extra)
+
     scores = RESULT
     for scale in scales:
         scores = Expression("mul", (scores, extra(scale)))
@@ -113,7 +127,7 @@ def _scores(path: list[Node], scales: list[Node], shape: Shape) -> tuple[Express
         if scaling := _scaling(step):
             scores = Expression("mul", (scores, extra(scaling[1])))
         elif isinstance(step, Map):
-            inputs = tuple(scores if each is before else extra(each) for each in step.inputs)
+            inputs = tuple(scores if each is before else mask(each) for each in step.inputs)
             scores = Expression(step.op, inputs)
     return scores, extras
 
@@ -144,8 +158,25 @@ def _batch_and_heads(*operands: Node) -> Shape:
     count = math.prod(batch)
     heads = batch[-1] if batch else 1
     for operand in operands if heads == count else ():
-        base, chain = behind_views(reshape(operand, (count, *operand.shape[-2:])))
-        layout = views.layout_through(Layout.dense(base.shape), chain)
+        layout = _layout(reshape(operand, (count, *operand.shape[-2:])))
         if layout is not None and len(layout.axes[0]) == 2:
             return tuple(size for size, _ in layout.axes[0])
     return count // heads, heads
+
+
+def _repeats(heads: Node) -> int:
+    """How many heads in a row are the same one."""
+    layout = _layout(heads)
+    count, stride = layout.axes[1][-1] if layout and layout.axes[1] else (1, 0)
+    return count if isinstance(count, int) and stride == 0 else 1
+
+
+def _each_once(heads: Node, group: int) -> Node:
+    batch, count, *matrix = heads.shape
+    groups = reshape(heads, (batch, count // group, group, *matrix))
+    return reshape(cut(groups, 2, 0, 1), (batch, count // group, *matrix))
+
+
+def _layout(node: Node) -> Layout | None:
+    base, chain = behind_views(node)
+    return views.layout_through(Layout.dense(base.shape), chain)

@@ -118,14 +118,15 @@ def kernel_source(
     return c_source.assemble(KERNELS, f"{template}.cu", generated)
 
 
-def scores_source(workload: Workload, scores: Expression) -> str:
-    """`struct Scores`: what attention does to one product of a query and a key."""
+def scores_source(workload: Workload, name: str, scores: Expression) -> str:
+    """A struct that does what attention does to one product of a query and a key."""
     walk = _ScoreWalk.along(3, 4)
     statements, (value,) = _lane(workload, walk, [scores], [])
-    return f"""struct Scores {{
+    return f"""struct {name} {{
 {_held_inputs(workload, walk, [scores])}
   DEVICE float apply({_parameters(walk)}, float product) const {{
     const float result[1] = {{product}};
+    const int distance = column - query;
     constexpr int lane = 0;
     {statements}
     return {value};

@@ -20,8 +20,9 @@ DEVICE void create_signal(SharedAddress signal, int arrivals) {
                :: "r"(signal), "r"(arrivals) : "memory");
 }
 
-// Makes new signals visible to the copy engine.
-DEVICE void publish_signals() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+// Makes this thread's stores to shared memory visible to the copy engine and to wgmma.
+DEVICE void publish_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+DEVICE void publish_signals() { publish_stores(); }
 
 DEVICE void send_signal(SharedAddress signal) {
   asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(signal) : "memory");
@@ -107,6 +108,7 @@ DEVICE void wait_for_multiplies() {
 
 // Keeps the compiler from reading a sum before the wait that precedes this call.
 DEVICE void pin_register(float& value) { asm volatile("" : "+f"(value) :: "memory"); }
+DEVICE void pin_register(unsigned& value) { asm volatile("" : "+r"(value) :: "memory"); }
 
 // A place in shared memory as wgmma wants it, counted in 16-byte chunks.
 typedef unsigned ChunkAddress;
@@ -146,11 +148,14 @@ DEVICE unsigned long long describe_lines(ChunkAddress first) {
                ", %" #next options ";"                                                         \
                : __VA_ARGS__ : "l"(describe_lines(left)), "l"(describe_lines(right)))
 
-// Starts adding a product of 64 rows and `columns` columns, over 32 bytes of depth.
+// Starts adding a product of 64 rows and `columns` columns, over 32 bytes of depth. Unless ADDS,
+// a product of halves replaces the sums.
 #define DEFINE_MULTIPLY(columns, count, next, ...)                                           \
-  template <typename Element>                                                                \
+  template <typename Element, bool ADDS = true>                                              \
   DEVICE void multiply_lines(float (&sums)[count], ChunkAddress left, ChunkAddress right) {  \
-    if constexpr (sizeof(Element) == 2)                                                      \
+    if constexpr (!ADDS)                                                                     \
+      WGMMA("m64n" #columns "k16.f32.f16.f16", count, next, ", 0, 1, 1, 0, 0", __VA_ARGS__); \
+    else if constexpr (sizeof(Element) == 2)                                                 \
       WGMMA("m64n" #columns "k16.f32.f16.f16", count, next, ", 1, 1, 1, 0, 0", __VA_ARGS__); \
     else                                                                                     \
       WGMMA("m64n" #columns "k8.f32.tf32.tf32", count, next, ", 1, 1, 1", __VA_ARGS__);      \
@@ -165,3 +170,13 @@ DEFINE_MULTIPLY(96, 48, 49, BIND_32(0), BIND_16(32))
 DEFINE_MULTIPLY(128, 64, 65, BIND_64(0))
 DEFINE_MULTIPLY(192, 96, 97, BIND_64(0), BIND_32(64))
 DEFINE_MULTIPLY(256, 128, 129, BIND_64(0), BIND_64(64))
+
+// Starts adding a product of halves whose depth runs across 16 lines of 64 columns. The left side
+// is in four registers, laid out as for mma.sync.
+DEVICE void multiply_across_lines(float (&sums)[32], const unsigned* left, ChunkAddress right) {
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" SUMS_32 "},"
+               " {%32, %33, %34, %35}, %36, 1, 1, 1, 1;"
+               : BIND_32(0)
+               : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]),
+                 "l"(describe_lines(right)));
+}

@@ -21,6 +21,12 @@ DEVICE void sync_threads() { asm volatile("bar.sync 1, %0;" :: "n"(COUNT) : "mem
 
 DEVICE float shuffle(float value, int lane) { return __shfl_sync(~0u, value, lane); }
 DEVICE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0u, value, mask); }
+DEVICE unsigned vote(bool is_set) { return __ballot_sync(~0u, is_set); }
+// Shows the compiler that every lane has this value.
+DEVICE int same_in_warp(int value) { return __shfl_sync(~0u, value, 0); }
+
+// The lowest `count` bits, or all 32.
+DEVICE unsigned low_bits(unsigned count) { return __funnelshift_lc(~0u, 0, count); }
 
 DEVICE float float_from_bits(unsigned bits) { return __uint_as_float(bits); }
 DEVICE unsigned bits_of(float value) { return __float_as_uint(value); }

@@ -1,6 +1,6 @@
 """The CUDA templates, the most specialised first."""
 
-from gputune_flow.kernels.cuda.attention import attention_general, attention_mma
+from gputune_flow.kernels.cuda.attention import attention_general, attention_mma, attention_wgmma
 from gputune_flow.kernels.cuda.gemm import (
     few_channels,
     gemm_general,
@@ -30,6 +30,7 @@ TEMPLATES: tuple[Template, ...] = (
     few_channels,
     gemm_vector,
     gemm_general,
+    attention_wgmma,
     attention_mma,
     attention_general,
     recurrence,

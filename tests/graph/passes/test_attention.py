@@ -1,6 +1,10 @@
 import numpy as np
+import onnx
 import pytest
 
+from gputune_flow.measure.reference import operate
+from gputune_flow.options import ModelOptions
+from gputune_flow.pipeline.extract import extract
 from tests.graph.builder import Builder, kinds
 
 HEADS, HEAD_SIZE, TOKENS = 2, 8, 5
@@ -109,3 +113,103 @@ def test_the_attention_operator_with_grouped_queries(causal):
     projections = (g.linear(x, width) for width in (32, 16, 16))
     y = g.Attention(*projections, q_num_heads=4, kv_num_heads=2, is_causal=causal)
     assert kinds(g.check(y)) == LAYER[:3]
+
+
+def attention_in(program):
+    (workload,) = (x.workload for x in program.steps if x.workload.kind == "attention")
+    return workload
+
+
+def band_of(workload):
+    """Only if nothing is read for each pair of a query and a key."""
+    assert all(0 in mask.strides[2:] for mask in workload.inputs[3:])
+    return workload.mask.lowest, workload.mask.highest
+
+
+@pytest.mark.parametrize(("queries", "lowest", "highest"), [(9, None, 0), (9, -2, 3), (4, None, 5)])
+@pytest.mark.parametrize("form", ["bool", "additive", "with_padding"])
+def test_a_constant_band_becomes_a_formula(form, queries, lowest, highest):
+    g = Builder()
+    distance = np.arange(9) - np.arange(queries)[:, None]
+    band = (distance <= highest) & (distance >= (lowest or -9))
+    scores = g.MatMul(g.input(2, 3, queries, 8), g.input(2, 3, 8, 9))
+    if form == "bool":
+        scores = g.Where(band, scores, LOWEST)
+    elif form == "additive":
+        scores = g.Add(scores, np.where(band, 0, -np.inf).astype(np.float32)[None, None])
+    else:
+        unpadded = g.input(values=np.arange(9) >= np.reshape([0, 7], (2, 1, 1, 1)))
+        scores = g.Add(scores, g.Where(g.And(band, unpadded), [0.0], [LOWEST]))
+    program = g.check(g.MatMul(g.Softmax(scores), g.input(2, 3, 9, 8)))
+    assert band_of(attention_in(program)) == (lowest, highest)
+
+
+@pytest.mark.parametrize("mask", [np.tri(6) + np.eye(6)[::-1], np.indices((6, 6)).sum(0) % 2])
+def test_any_other_constant_mask_is_read(mask):
+    g = Builder()
+    scores = g.Where(mask > 0, g.MatMul(g.input(6, 8), g.input(8, 6)), LOWEST)
+    workload = attention_in(g.check(g.MatMul(g.Softmax(scores), g.input(6, 8))))
+    assert 0 not in workload.inputs[3].strides[2:]
+    assert not workload.mask.has_band
+
+
+@pytest.mark.parametrize(
+    ("visible", "band"),
+    [
+        (lambda g, query, key: g.LessOrEqual(key, query), (None, 0)),
+        (lambda g, query, key: g.Not(g.Greater(key, g.Add(query, 2))), (None, 2)),
+        (lambda g, query, key: g.Less(g.Abs(g.Sub(query, key)), 3), (-2, 2)),
+        (lambda g, query, key: g.Not(g.Greater(g.Abs(g.Sub(key, query)), 1)), (-1, 1)),
+        (lambda g, query, key: g.And(g.Less(key, query), g.Less(query, g.Add(key, 4))), (-3, -1)),
+        (
+            lambda g, query, key: g.Slice(
+                np.tri(40, dtype=bool), [0, 0], g.Shape(g.Add(query, key))
+            ),
+            (None, 0),
+        ),
+    ],
+)
+def test_a_band_that_follows_from_a_varying_length_becomes_a_formula(tmp_path, visible, band):
+    g = Builder()
+    x = g.input(12, 8)
+    positions = g.Range(0, g.Gather(g.Shape(x), 0), 1)
+    mask = visible(g, g.Unsqueeze(positions, [1]), g.Unsqueeze(positions, [0]))
+    y = g.MatMul(g.Softmax(g.Where(mask, g.MatMul(x, g.Transpose(x)), LOWEST)), x)
+    model = onnx.load(g.save(tmp_path / "model.onnx", y))
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "tokens"
+    onnx.save(model, tmp_path / "model.onnx")
+    options = ModelOptions(model=str(tmp_path / "model.onnx"), target="cpu", dim=("tokens=9..16",))
+    (program,) = extract(options).programs
+    workload = attention_in(program)
+    assert band_of(workload) == band
+    inputs = [x.array[None, None]] * 3
+    np.testing.assert_allclose(operate(workload, inputs)[0, 0], y.array, atol=1e-5)
+
+
+@pytest.mark.parametrize(("tokens", "rows"), [(5, (3, 6, 5)), (1, (3, 2, 3))])
+def test_grouped_heads_share_their_keys(tokens, rows):
+    g = Builder()
+
+    def shared():
+        heads = g.Unsqueeze(g.Relu(g.input(3, 2, 7, 8)), [2])
+        return g.Reshape(g.Expand(heads, [3, 2, 3, 7, 8]), [3, 6, 7, 8])
+
+    scores = g.MatMul(g.input(3, 6, tokens, 8), g.Transpose(shared(), perm=(0, 1, 3, 2)))
+    weights = g.Softmax(g.Add(scores, g.input(3, 6, 1, 7)))
+    workload = attention_in(g.check(g.MatMul(weights, shared())))
+    assert workload.shape[:3] == rows
+    assert [each.shape for each in workload.inputs[1:3]] == [(3, 2, 7, 8)] * 2
+
+
+def test_a_padding_mask_that_is_spread_over_the_queries_is_read_once():
+    g = Builder()
+    spread = g.Sub(1.0, g.Cast(g.Expand(padding(g, 3), [3, 1, TOKENS, TOKENS]), to=1))
+    padded = g.Where(g.Cast(spread, to=9), -np.inf, spread)
+    mask = g.Add(padded, np.triu(np.full((TOKENS, TOKENS), LOWEST, np.float32), 1))
+
+    def weigh(scores):
+        weights = g.Softmax(g.Add(scores, mask))
+        return g.Where(g.IsNaN(weights), 0.0, weights)
+
+    assert band_of(attention_in(g.check(layer(g, 3, weigh)))) == (None, 0)

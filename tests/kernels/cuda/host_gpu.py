@@ -24,8 +24,8 @@ CARDS = {
 }
 _ENTRY = """
 static const Arguments* pointers;
-static const TensorMap* map;
-extern "C" void set_arguments(const Arguments* p, const TensorMap* m) {{ pointers = p, map = m; }}
+static const TensorMap* maps;
+extern "C" void set_arguments(const Arguments* p, const TensorMap* m) {{ pointers = p, maps = m; }}
 {bodies}
 """
 
@@ -52,11 +52,11 @@ def _machine():
 def compile_for_host(kernel):
     source = kernel.source.replace((KERNELS / "hopper.cuh").read_text(), "")
     source = source.replace((KERNELS / "primitives.cuh").read_text(), '#include "primitives.h"\n')
-    bodies = (
-        f'extern "C" void body_of_{launch.entry}() '
-        f"{{ {launch.entry}(*pointers{', *map' * len(launch.tensor_maps)}); }}"
-        for launch in kernel.launches
-    )
+    bodies = []
+    for launch in kernel.launches:
+        maps = "".join(f", maps[{index}]" for index in range(len(launch.tensor_maps)))
+        call = f"{launch.entry}(*pointers{maps});"
+        bodies.append(f'extern "C" void body_of_{launch.entry}() {{ {call} }}')
     source += _ENTRY.format(bodies="\n".join(bodies))
     # The machine supplies the sanitizer's handler, so its runtime is not linked.
     flags = ("-fsanitize=alignment", "-nodefaultlibs", "-fno-exceptions", "-fno-gnu-unique")
@@ -64,7 +64,7 @@ def compile_for_host(kernel):
 
 
 def _host_map(recipe, address):
-    """machine.h's TensorMap."""
+    """The fields of machine.h's TensorMap."""
     shape, strides = list(recipe.shape), list(recipe.strides)
     if len(shape) == 4:
         shape.insert(3, 1)
@@ -72,7 +72,7 @@ def _host_map(recipe, address):
     fields = [address, 128 // recipe.box[0], recipe.box[1]]
     fields += [*(*shape, 1, 1, 1)[:5], *(*strides, 0, 0, 0)[:4], *(*recipe.steps, 1, 1, 1)[:3]]
     fields += [*(*recipe.lower_corner, 0, 0, 0)[:3], *(*recipe.upper_corner, 0, 0, 0)[:3]]
-    return (ctypes.c_long * len(fields))(*fields)
+    return fields
 
 
 class HostStream(CpuStream):
@@ -80,9 +80,10 @@ class HostStream(CpuStream):
         def replay():
             for call in work:
                 launch, pointers = call.launch, (ctypes.c_void_p * 64)(*call.addresses)
-                maps = [_host_map(each, pointers[each.pointer]) for each in launch.tensor_maps]
+                fields = [x for m in launch.tensor_maps for x in _host_map(m, pointers[m.pointer])]
+                maps = (ctypes.c_long * len(fields))(*fields)
                 signature = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)
-                signature(call.binary.address_of("set_arguments"))(pointers, *maps or [None])
+                signature(call.binary.address_of("set_arguments"))(pointers, maps)
                 body = ctypes.c_void_p(call.binary.address_of(f"body_of_{launch.entry}"))
                 sizes = (launch.grid[0], launch.block[0], launch.cluster[0], launch.shared_bytes)
                 if fault := _machine().run_grid(body, *sizes):

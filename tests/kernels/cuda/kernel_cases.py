@@ -16,6 +16,7 @@ from gputune_flow.workloads import (
     Workload,
     read,
 )
+from tests.kernels.attention_samples import attention
 from tests.kernels.workload_samples import (
     NCHW,
     NHWC,
@@ -46,6 +47,7 @@ def workloads(precision):
         "matmul_deep_run_time": matmul(
             precision, 20, 24, 520, transposes=(False, True), constant_weights=False
         ),
+        "attention_deep": attention((1, 1, 40, 200, 16), precision=precision),
     }
 
 

@@ -13,16 +13,17 @@ from tests.kernels.cuda.host_gpu import CARDS
 from tests.kernels.cuda.kernel_cases import cliffs, workloads
 from tests.kernels.workload_samples import PRECISIONS, conv, matmul
 
+WARPGROUPS = {"gemm_wgmma", "attention_wgmma"}
 UNCLAIMED = {
     "sm_75": {
         "gemm_mma",
-        "gemm_wgmma",
         "gemm_vector",
         "narrow_groups",
         "few_channels",
         "attention_mma",
+        *WARPGROUPS,
     },
-    "sm_80": {"gemm_wgmma"},
+    "sm_80": WARPGROUPS,
     "sm_90a": set(),
 }
 

@@ -1,16 +1,20 @@
 """Attention in one pass, on the register tile of the matrix product."""
 
 from dataclasses import replace
+from pathlib import Path
 
 from gputune_flow.kernels.c_source import defines
 from gputune_flow.kernels.cpu import source
 from gputune_flow.kernels.cpu.products.product import Product, panel_width
 from gputune_flow.kernels.template import Kernel, Knobs, Table, cheapest
-from gputune_flow.workloads import Attention, DeviceInfo, Workload
+from gputune_flow.workloads import Attention, DeviceInfo, Workload, attention_mask
 from gputune_flow.workloads.sizes import ceil_div, largest
 
 NAME = "attention"
-SOURCES = source.sources("attention.c", "attention.py", "product.py", "tile.h")
+SOURCES = (
+    *source.sources("attention.c", "attention.py", "product.py", "tile.h"),
+    Path(attention_mask.__file__),
+)
 
 _MOST_STACK_FLOATS = 1 << 13
 
@@ -43,11 +47,22 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     assert isinstance(workload.operation, Attention)
     axes = source.Axes.row_major(4)
     scores, results = _products(workload)
-    statements, (value,) = source.compute([workload.operation.scores], workload.inputs, axes)
-    own = source.element_function("float", "score", [*statements, f"return {value};"])
+    mask = workload.mask
+    lowest, highest = mask.band(scores.rows, scores.columns)
+    own = defines(
+        LOWEST_DISTANCE=lowest,
+        HIGHEST_DISTANCE=highest,
+        HIDING_BIAS=mask.hiding,
+        MASK_IS_INFINITE=mask.is_infinite,
+    )
+    for name, expression in (("score", workload.operation.scores), ("key_bias", mask.key_bias)):
+        statements, (value,) = source.compute([expression], workload.inputs, axes)
+        distance = f"const int distance = column - row % {scores.rows};"
+        own += source.element_function("float", name, [distance, *statements, f"return {value};"])
     for name, operand in zip(("QUERY", "KEY", "VALUE"), workload.inputs, strict=False):
         own += source.axes_macro(f"{name}_OFFSET", operand, axes.rows)
         own += defines(**{f"{name}_STRIDE": operand.strides[-1]})
+        own += defines(**{f"{name}_SHARERS": workload.shape[1] // operand.shape[1]})
     own += defines(
         QUERIES=scores.rows,
         KEYS=scores.columns,
@@ -59,7 +74,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     )
     width, items = panel_width(device, knobs), ceil_div(scores.rows, knobs["tile_rows"])
     items *= scores.groups
-    panel_rows = sum(each.panels(device, knobs) * each.depth for each in (scores, results))
+    panel_rows = 1 + sum(each.panels(device, knobs) * each.depth for each in (scores, results))
     scratch_floats = scores.groups * panel_rows * width
     # An item holds a tile of results and one of queries.
     item_floats = knobs["tile_rows"] * (results.panels(device, knobs) * width + scores.depth)

@@ -2,14 +2,14 @@
 
 import math
 
-from gputune_flow.kernels.cuda import codegen, occupancy
+from gputune_flow.kernels.cuda import occupancy
 from gputune_flow.kernels.cuda.attention import attention_mma, running_softmax
 from gputune_flow.kernels.template import Kernel, Knobs, Table, product
 from gputune_flow.workloads import Attention, DeviceInfo, Workload
 from gputune_flow.workloads.sizes import ceil_div, largest
 
 NAME = "attention_general"
-SOURCES = codegen.sources(NAME, *running_softmax.SHARED_FILES)
+SOURCES = running_softmax.sources(NAME)
 
 
 def accepts(workload: Workload, device: DeviceInfo) -> bool:
@@ -34,6 +34,6 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     constants = occupancy.launch_constants(knobs, threads)
     blocks = ceil_div(math.prod(workload.shape[:3]) * 32, threads)
     return Kernel(
-        running_softmax.attention_source(NAME, workload, 1, constants),
+        running_softmax.attention_source(NAME, workload, device, 1, constants),
         (occupancy.main_launch(knobs, blocks, threads),),
     )

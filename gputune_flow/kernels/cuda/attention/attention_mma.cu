@@ -1,9 +1,11 @@
 // Fused attention on mma.sync, in fp16 or tf32. A warp takes 16 queries and WARP_KEYS keys of each
-// step; splitting the keys among warps keeps the GPU busy when there are few queries.
+// step. When there are few queries, splitting the keys among warps and among SPLIT blocks keeps the
+// GPU busy. The blocks meet in their cluster, or else in scratch and a second launch.
 #include "constants.h"
 #include "packs.cuh"
 #include "operands.h"
 #include "running_softmax.cuh"
+#include "visible_keys.cuh"
 
 typedef ELEMENT_TYPE Element;
 
@@ -18,6 +20,9 @@ constexpr int HEAD_PITCH = PADDED_HEAD + CHUNK, VALUE_PITCH = PADDED_VALUE + CHU
 constexpr int STAGE_ELEMENTS = BLOCK_KEYS * (HEAD_PITCH + VALUE_PITCH);
 // A partial row holds its sums, then its largest score and its total weight.
 constexpr int PARTIAL_PITCH = PADDED_VALUE + 8;
+// The SPLIT blocks finish the queries in turn, each from the partial rows of all warps.
+constexpr int OWNED_QUERIES = BLOCK_QUERIES / SPLIT, LAYERS = SPLIT * KEY_WARPS;
+constexpr int PARTIAL_FLOATS = LAYERS * OWNED_QUERIES * PARTIAL_PITCH;
 
 // Starts copying LINES lines of SIZE elements; the padding and lines past `count` become zeros.
 template <int LINES, int SIZE, int PITCH>
@@ -89,20 +94,49 @@ DEVICE void multiply_values(float (&sums)[PADDED_VALUE / 8][4], const float (&w)
   }
 }
 
+DEVICE void sync_parts() {
+#if SPLIT > 1 && !USES_SCRATCH
+  publish_to_cluster();
+  wait_for_cluster();
+#else
+  sync_block();
+#endif
+}
+
+DEVICE float* partials_of(const Pointers& p, Index block) {
+#if USES_SCRATCH
+  return p.scratch + block * PARTIAL_FLOATS;
+#else
+  return reinterpret_cast<float*>(shared_memory());
+#endif
+}
+
+DEVICE void put_partial(const Pointers& p, int layer, int row, int column, float x, float y) {
+  float* const to = partials_of(p, blockIdx.x / SPLIT * SPLIT + row % SPLIT) +
+                    (layer * OWNED_QUERIES + row / SPLIT) * PARTIAL_PITCH + column;
+#if SPLIT > 1 && !USES_SCRATCH
+  store_in_block(row % SPLIT, to, x, y);
+#else
+  store_pack<2>(to, Pack<float, 2>{{x, y}});
+#endif
+}
+
 // Merges what the warps found for each query, and runs the epilogue.
-DEVICE void store_results(const Pointers& p, const float* partials, Index head, Index first_query) {
-  constexpr int ROW_PACKS = VALUE_SIZE / WIDTH, LAYER = BLOCK_QUERIES * PARTIAL_PITCH;
-  for (unsigned pack = threadIdx.x; pack < BLOCK_QUERIES * ROW_PACKS; pack += THREADS) {
-    const Index query = first_query + pack / ROW_PACKS, column = pack % ROW_PACKS * WIDTH;
+DEVICE void store_results(const Pointers& p, const QueryBlock& block) {
+  const Index head = block.head, first_query = block.first_query + blockIdx.x % SPLIT;
+  const float* const partials = partials_of(p, blockIdx.x);
+  constexpr int ROW_PACKS = VALUE_SIZE / WIDTH, LAYER = OWNED_QUERIES * PARTIAL_PITCH;
+  for (unsigned pack = threadIdx.x; pack < OWNED_QUERIES * ROW_PACKS; pack += THREADS) {
+    const Index query = first_query + pack / ROW_PACKS * SPLIT, column = pack % ROW_PACKS * WIDTH;
     if (query >= QUERIES) return;
     Epilogue epilogue;
     epilogue.load(p, head * QUERIES + query, column);
     const float* partial = partials + pack / ROW_PACKS * PARTIAL_PITCH;
     float largest = MINUS_INFINITY, total = 0.0f, results[WIDTH] = {};
 #pragma unroll
-    for (int i = 0; i < KEY_WARPS; ++i) largest = fmaxf(largest, partial[i * LAYER + PADDED_VALUE]);
+    for (int i = 0; i < LAYERS; ++i) largest = fmaxf(largest, partial[i * LAYER + PADDED_VALUE]);
 #pragma unroll
-    for (int i = 0; i < KEY_WARPS; ++i) {
+    for (int i = 0; i < LAYERS; ++i) {
       const float weight = weight_of(partial[i * LAYER + PADDED_VALUE], largest);
       total += weight * partial[i * LAYER + PADDED_VALUE + 1];
       add_pack(results, partial + i * LAYER + column, weight);
@@ -115,10 +149,9 @@ DEVICE void store_results(const Pointers& p, const float* partials, Index head, 
 
 KERNEL(THREADS) run(const Arguments given) {
   const Pointers p(given);
-  const Index query_blocks = CEIL_DIV(QUERIES, BLOCK_QUERIES), head = blockIdx.x / query_blocks;
-  if (SIZES_VARY && head >= HEADS) return;
-  const int steps = CEIL_DIV(KEYS, BLOCK_KEYS);
-  const Index first_query = blockIdx.x % query_blocks * BLOCK_QUERIES;
+  const QueryBlock block(p, blockIdx.x / SPLIT, BLOCK_QUERIES);
+  if (block.is_past_the_end) return;
+  const Index head = block.head, first_query = block.first_query, part = blockIdx.x % SPLIT;
   const int lane = threadIdx.x % 32, warp_query = threadIdx.x / 32 % QUERY_WARPS * 16;
   const int key_warp = threadIdx.x / 32 / QUERY_WARPS;
   Element* const queries = reinterpret_cast<Element*>(shared_memory());
@@ -126,14 +159,6 @@ KERNEL(THREADS) run(const Arguments given) {
     return queries + BLOCK_QUERIES * HEAD_PITCH + step % 2 * STAGE_ELEMENTS;
   };
   const auto values = [&](int step) { return keys(step) + BLOCK_KEYS * HEAD_PITCH; };
-  const auto load_step = [&](int step) {
-    copy_lines<BLOCK_KEYS, HEAD_SIZE, HEAD_PITCH>(keys(step), p.input1 + KEY_HEAD_OFFSET,
-                                                  KEY_STRIDE, step * BLOCK_KEYS, KEYS);
-    commit_copies();
-    copy_lines<BLOCK_KEYS, VALUE_SIZE, VALUE_PITCH>(values(step), p.input2 + VALUE_HEAD_OFFSET,
-                                                    VALUE_STRIDE, step * BLOCK_KEYS, KEYS);
-    commit_copies();
-  };
   // Element i of a tile belongs to the lane's row i / 2 and to its key i % 2.
   const auto query_of = [&](int i) -> Index {
     return LESSER(first_query + warp_query + i / 2 * 8 + lane / 4, QUERIES - 1);
@@ -142,6 +167,19 @@ KERNEL(THREADS) run(const Arguments given) {
   begin_dependent_work();
   copy_lines<BLOCK_QUERIES, HEAD_SIZE, HEAD_PITCH>(queries, p.input0 + QUERY_HEAD_OFFSET,
                                                    QUERY_STRIDE, first_query, QUERIES);
+  const VisibleKeys visible(p, head, first_query, BLOCK_QUERIES);
+  const int steps = CEIL_DIV(visible.end - visible.first, SPLIT * BLOCK_KEYS);
+  const auto first_key = [&](int step) -> Index {
+    return visible.first + (step * SPLIT + part) * BLOCK_KEYS;
+  };
+  const auto load_step = [&](int step) {
+    copy_lines<BLOCK_KEYS, HEAD_SIZE, HEAD_PITCH>(keys(step), p.input1 + KEY_HEAD_OFFSET,
+                                                  KEY_STRIDE, first_key(step), KEYS);
+    commit_copies();
+    copy_lines<BLOCK_KEYS, VALUE_SIZE, VALUE_PITCH>(values(step), p.input2 + VALUE_HEAD_OFFSET,
+                                                    VALUE_STRIDE, first_key(step), KEYS);
+    commit_copies();
+  };
   load_step(0);
   float sums[PADDED_VALUE / 8][4] = {}, totals[2] = {};
   float largest[2] = {MINUS_INFINITY, MINUS_INFINITY};
@@ -149,7 +187,7 @@ KERNEL(THREADS) run(const Arguments given) {
 #pragma unroll 1
   for (int step = 0; step < steps; ++step) {
     const auto key_of = [&](int tile, int i) -> Index {
-      return step * BLOCK_KEYS + key_warp * WARP_KEYS + tile * 8 + lane % 4 * 2 + i % 2;
+      return first_key(step) + key_warp * WARP_KEYS + tile * 8 + lane % 4 * 2 + i % 2;
     };
     Scores scores[KEY_TILES][4];
 #pragma unroll
@@ -171,7 +209,7 @@ KERNEL(THREADS) run(const Arguments given) {
         const Index key = LESSER(key_of(tile, i), KEYS - 1);
         weights[tile][i] = scores[tile][i].apply(p, head, query_of(i), key, weights[tile][i]);
       }
-    if (KEYS % BLOCK_KEYS && step + 1 == steps)
+    if ((HAS_BAND || SCANS_KEYS || KEYS % (SPLIT * BLOCK_KEYS)) && step + 1 == steps)
 #pragma unroll
       for (int tile = 0; tile < KEY_TILES; ++tile)
 #pragma unroll
@@ -205,13 +243,13 @@ KERNEL(THREADS) run(const Arguments given) {
   }
 
   begin_storing();
-  sync_block();  // the partial rows overwrite the tiles
-  float* const partials = reinterpret_cast<float*>(shared_memory());
+  sync_parts();  // the partial rows overwrite the tiles
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const int row = key_warp * BLOCK_QUERIES + warp_query + half * 8 + lane / 4;
+    const int row = warp_query + half * 8 + lane / 4;
     const auto put = [&](int column, float first, float second) {
-      store_pack<2>(partials + row * PARTIAL_PITCH + column, Pack<float, 2>{{first, second}});
+      if (SPLIT == 1 || first_query + row < QUERIES)
+        put_partial(p, part * KEY_WARPS + key_warp, row, column, first, second);
     };
     totals[half] += shuffle_xor(totals[half], 1);
     totals[half] += shuffle_xor(totals[half], 2);
@@ -220,6 +258,15 @@ KERNEL(THREADS) run(const Arguments given) {
     for (int j = 0; j < PADDED_VALUE / 8; ++j)
       put(j * 8 + lane % 4 * 2, sums[j][2 * half], sums[j][2 * half + 1]);
   }
-  sync_block();
-  store_results(p, partials, head, first_query);
+  if (USES_SCRATCH) return;
+  sync_parts();
+  store_results(p, block);
 }
+
+#if USES_SCRATCH
+KERNEL(THREADS) merge_parts(const Arguments given) {
+  const Pointers p(given);
+  const QueryBlock block(p, blockIdx.x / SPLIT, BLOCK_QUERIES);
+  if (!block.is_past_the_end) store_results(p, block);
+}
+#endif

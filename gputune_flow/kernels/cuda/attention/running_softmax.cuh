@@ -9,3 +9,17 @@ DEVICE float weight_of(float score, float largest) {
 DEVICE float normaliser(float total) {
   return EMPTY_ROWS_ZERO && total == 0.0f ? 0.0f : 1.0f / total;
 }
+
+// Under a causal mask the last queries take the longest, so their blocks start first: those of all
+// heads, if the cache holds all heads' keys.
+struct QueryBlock {
+  Index head, first_query;
+  bool is_past_the_end;
+
+  DEVICE QueryBlock(const Pointers& p, Index number, int queries) {
+    const Index count = CEIL_DIV(QUERIES, queries);
+    head = HEADS_TAKE_TURNS ? number % HEADS : number / count;
+    first_query = (count - 1 - (HEADS_TAKE_TURNS ? number / HEADS : number % count)) * queries;
+    is_past_the_end = SIZES_VARY && number >= HEADS * count;
+  }
+};

@@ -158,6 +158,14 @@ void wait_for_cluster() { wait(cluster_barrier, self->cluster_phase); }
 void sync_block() { wait(self->block->barrier, arrive(self->block->barrier)); }
 float shuffle(float value, int lane) { return read_as<float>(exchange(&value, 4)[lane % WARP]); }
 
+unsigned vote(bool is_set) {
+  const uint32_t own = is_set;
+  const auto& all = exchange(&own, 4);
+  unsigned bits = 0;
+  for (int lane = 0; lane < WARP; ++lane) bits |= all[lane][0] << lane;
+  return bits;
+}
+
 void sync_first_threads(int count) {
   Barrier& barrier = self->block->partial_barrier;
   barrier.members = count;
@@ -252,17 +260,36 @@ void copy_voxels(void* to, const TensorMap& map, int channel, int x, int y, int 
 }
 
 void start_warpgroup_multiply(float* sums, int count, const char* left, const char* right,
-                              bool halves) {
+                              bool halves, bool adds) {
   const auto element = [=](const char* lines, int line, int k) {
     const uintptr_t address = swizzled(uintptr_t(lines) + line * 128 + (halves ? k / 2 : k) * 4);
     return factor_in(read_as<uint32_t>(reinterpret_cast<void*>(address)), halves, k % 2);
   };
   const int lane = self->thread % WARP, first_row = self->thread / WARP % 4 * 16 + lane / 4;
   self->multiplies.groups.back().push_back([=] {
+    if (!adds) memset(sums, 0, count * sizeof *sums);
     for (int i = 0; i < count; ++i)
       for (int k = 0; k < (halves ? 16 : 8); ++k)
         sums[i] += element(left, first_row + i / 2 % 2 * 8, k) *
                    element(right, i / 4 * 8 + lane % 4 * 2 + i % 2, k);
+  });
+}
+
+void start_multiply_across_lines(float* sums, const unsigned* left, const char* right) {
+  if (uintptr_t(right) % 1024) fault = "swizzled lines are not aligned to 1,024 bytes";
+  const auto& all = exchange(left, 16);
+  const int lane = self->thread % WARP;
+  float rows[2][16];
+  for (int row = 0; row < 2; ++row)
+    for (int k = 0; k < 16; ++k)
+      rows[row][k] = factor_in(all[lane / 4 * 4 + k / 2 % 4][k / 8 * 2 + row], true, k % 2);
+  self->multiplies.groups.back().push_back([=] {
+    for (int i = 0; i < 32; ++i)
+      for (int k = 0; k < 16; ++k) {
+        const uintptr_t pair = swizzled(uintptr_t(right) + k * 128 + i / 4 * 16 + lane % 4 * 4);
+        const uint32_t word = read_as<uint32_t>(reinterpret_cast<void*>(pair));
+        sums[i] += rows[i / 2 % 2][k] * factor_in(word, true, i % 2);
+      }
   });
 }
 

@@ -21,13 +21,15 @@ void wait_for_cluster();
 void sync_block();
 void sync_first_threads(int count);
 float shuffle(float value, int lane);
+unsigned vote(bool is_set);
 void start_copy(void* to, const void* from, bool valid);
 void commit_copies();
 void land_copies(int groups_still_pending);
 void load_warp_matrices(unsigned* to, const void* row, bool transposed);
 void multiply_warp_tile(float* sums, const unsigned* a, unsigned b0, unsigned b1, bool halves);
 void start_warpgroup_multiply(float* sums, int count, const char* left, const char* right,
-                              bool halves);
+                              bool halves, bool adds);
+void start_multiply_across_lines(float* sums, const unsigned* left, const char* right);
 void create_signal(SharedAddress signal, int arrivals);
 void expect_bytes(SharedAddress signal, int bytes);
 void wait_for_signal(SharedAddress signal, int lap_parity);

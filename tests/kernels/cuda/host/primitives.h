@@ -10,7 +10,7 @@ typedef unsigned short half_bits;
 extern "C" float fabsf(float), expf(float), logf(float), sqrtf(float), erff(float), tanhf(float),
     sinf(float), cosf(float), floorf(float), ceilf(float), rintf(float), powf(float, float),
     fmaxf(float, float), copysignf(float, float), exp2f(float), log1pf(float),
-    fmodf(float, float);
+    fmodf(float, float), fmaf(float, float, float);
 
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 inline float fast_exp2(float x) { return exp2f(x); }
@@ -33,6 +33,8 @@ inline unsigned round_to_tf32(float x) {
 inline char* shared_memory() { return block_shared_memory(-1); }
 inline void sync_warp() { shuffle(0, 0); }
 inline float shuffle_xor(float value, int mask) { return shuffle(value, threadIdx.x ^ mask); }
+inline int same_in_warp(int value) { return bits_of(shuffle(float_from_bits(value), 0)); }
+inline unsigned low_bits(unsigned count) { return count < 32 ? (1u << count) - 1 : ~0u; }
 
 template <int COUNT>
 void sync_threads() { sync_first_threads(COUNT); }
@@ -71,6 +73,7 @@ inline bool elect_one_lane() { return threadIdx.x % 32 == 0; }
 typedef unsigned long ChunkAddress;
 inline ChunkAddress chunk_address(SharedAddress byte) { return ChunkAddress(byte) / 16; }
 inline int warpgroup_index() { return threadIdx.x / 128; }
+inline void publish_stores() {}
 inline void publish_signals() {}
 inline void prefetch_tensor_map(const TensorMap&) {}
 inline void send_signal(SharedAddress signal) { expect_bytes(signal, 0); }
@@ -83,10 +86,14 @@ inline void copy_rows(void* to, const TensorMap& map, int k, int row, SharedAddr
 }
 inline void begin_multiplies() {}
 inline void pin_register(float&) {}
+inline void pin_register(unsigned&) {}
 template <int STILL_PENDING>
 void wait_for_multiplies() { land_multiplies(STILL_PENDING); }
-template <typename Element, int COUNT>
+template <typename Element, bool ADDS = true, int COUNT>
 void multiply_lines(float (&sums)[COUNT], ChunkAddress left, ChunkAddress right) {
   start_warpgroup_multiply(sums, COUNT, (const char*)(16 * left), (const char*)(16 * right),
-                           sizeof(Element) == 2);
+                           sizeof(Element) == 2, ADDS);
+}
+inline void multiply_across_lines(float (&sums)[32], const unsigned* left, ChunkAddress right) {
+  start_multiply_across_lines(sums, left, (const char*)(16 * right));
 }

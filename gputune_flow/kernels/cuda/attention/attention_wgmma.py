@@ -1,0 +1,149 @@
+"""Fused attention on Hopper's wgmma and copy engine (TMA), in fp16."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from gputune_flow.devices.cuda.architecture import has_warpgroups
+from gputune_flow.kernels.c_source import defines
+from gputune_flow.kernels.cuda import occupancy
+from gputune_flow.kernels.cuda.attention import attention_mma, running_softmax
+from gputune_flow.kernels.cuda.gemm.gemm_results import Settings
+from gputune_flow.kernels.template import Kernel, Knobs, Table, product, select
+from gputune_flow.workloads import DeviceInfo, Workload
+from gputune_flow.workloads.launch import TensorMap
+from gputune_flow.workloads.sizes import ceil_div, is_fixed, largest
+
+NAME = "attention_wgmma"
+SOURCES = running_softmax.sources(NAME, "hopper.cuh")
+SLAB_COLUMNS, LINE_BYTES = 64, 128
+FEWEST_QUERIES = 33  # a warpgroup computes 64, however many there are
+STORED_COLUMNS = 4
+
+
+def accepts(workload: Workload, device: DeviceInfo) -> bool:
+    return (
+        has_warpgroups(device)
+        and workload.precision == "fp16"
+        and attention_mma.accepts(workload, device)
+        and largest(workload.shape[2]) >= FEWEST_QUERIES
+        and all(_heads_as_matrix(workload, index, lines=8) for index in range(3))
+    )
+
+
+def space(workload: Workload, device: DeviceInfo) -> Table:
+    table = product(
+        block_queries=(64, 128, 192, 256),
+        block_keys=(64, 96, 128, 192),
+        stages=(2, 3, 4),
+        pipelined=(0, 1),
+        overlap=occupancy.overlaps(device),
+    )
+    tiles = _most_tiles(workload, table)
+    legal = _registers(workload, table) <= _register_limit(table, blocks=1)
+    legal &= _shared_bytes(workload, table) <= device.fast_memory_bytes
+    legal &= (table["stages"] <= tiles + 1) & (table["pipelined"] < tiles)
+    legal &= (table["pipelined"] == 0) | (table["block_keys"] <= 128)  # or ptxas serialises it
+    legal &= table["block_queries"] < largest(workload.shape[2]) + 64
+    return select(table, legal & (table["block_keys"] < max(largest(workload.depth), 33) + 64))
+
+
+def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
+    groups, keys = knobs["block_queries"] // 64, knobs["block_keys"]
+    shared_bytes, registers = _shared_bytes(workload, knobs), _registers(workload, knobs)
+    found = occupancy.fill(device, _blocks(workload, knobs), 128 * groups, shared_bytes, registers)
+    steps = running_softmax.tiles_in_band(workload, knobs["block_queries"], keys)
+    columns = SLAB_COLUMNS * sum(_slabs(workload))
+    # For one warpgroup and tile. The two overlap as far as other work is there to take turns with.
+    product_cycles, softmax_cycles = keys * columns / 32, 5 * keys + columns + 60
+    together = groups * np.minimum(found["resident_blocks"], found["busiest_unit_blocks"])
+    exposed = np.minimum(product_cycles, softmax_cycles) + 200
+    exposed += 500 * ((knobs["stages"] == 2) & (steps > 1))  # a refill comes too late
+    turns = together + 1.5 * knobs["pipelined"]
+    step_cycles = np.maximum(product_cycles, softmax_cycles) + exposed / turns
+    load_cycles = keys * columns * 2 / 24
+    block_cycles = steps * np.maximum(groups * step_cycles, load_cycles) + 3 * groups * columns
+    cycles = found["busiest_unit_blocks"] * block_cycles + found["waves"] * 2500
+    return found | {"steps": steps, "load_cycles": steps * load_cycles, "estimated_cycles": cycles}
+
+
+default = occupancy.least_estimated(space, features)
+
+
+def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
+    queries, keys = knobs["block_queries"], knobs["block_keys"]
+    found = (_heads_as_matrix(workload, *each) for each in enumerate((queries, keys, keys)))
+    maps = tuple(filter(None, found))
+    query_pitch, key_pitch, value_pitch = (each.strides[0] // 2 for each in maps)
+    shared_bytes, scan_bytes = _shared_bytes(workload, knobs), running_softmax.scan_bytes(workload)
+    constants = occupancy.launch_constants(knobs, 2 * queries) + defines(
+        BLOCK_QUERIES=queries,
+        BLOCK_KEYS=keys,
+        STAGES=knobs["stages"],
+        PIPELINED=knobs["pipelined"],
+        RESIDENT_BLOCKS=_resident(workload, device, knobs),
+        QUERY_PITCH=query_pitch,
+        KEY_PITCH=key_pitch,
+        VALUE_PITCH=value_pitch,
+        SCANS_KEYS=scan_bytes > 0,
+        MASK_OFFSET=int(shared_bytes) - scan_bytes,
+    )
+    launch = occupancy.main_launch(knobs, _blocks(workload, knobs), 2 * queries, shared_bytes)
+    return Kernel(
+        running_softmax.attention_source(NAME, workload, device, STORED_COLUMNS, constants),
+        (replace(launch, tensor_maps=maps),),
+    )
+
+
+def _heads_as_matrix(workload: Workload, index: int, lines: int) -> TensorMap | None:
+    """One matrix in which the heads lie beside or below each other, even if their length varies."""
+    operand = workload.inputs[index]
+    pitch, size = operand.strides[2], operand.shape[3]
+    if not is_fixed((pitch, operand.offset)) or not pitch or size % 16:
+        return None
+    axes = zip(operand.shape[:2], operand.strides[:2], strict=True)
+    beside = [((count - 1) * (stride % pitch), stride % pitch) for count, stride in axes]
+    width = largest(operand.offset % pitch + sum(reach for reach, _ in beside) + size)
+    if not is_fixed(tuple(beside)) or width > pitch or operand.span_bytes >= 2**31:
+        return None
+    rows = (operand.span_bytes // operand.itemsize - width) // largest(pitch) + 1
+    strides = (largest(pitch) * operand.itemsize,)
+    return TensorMap(index, operand.dtype, (width, rows), strides, (SLAB_COLUMNS, lines))
+
+
+def _slabs(workload: Workload) -> tuple[int, int]:
+    """Of a head of keys, and of one of values."""
+    keys, values = (ceil_div(x.shape[3], SLAB_COLUMNS) for x in workload.inputs[1:3])
+    return keys, values
+
+
+def _blocks(workload: Workload, knobs: Settings) -> Any:
+    return math.prod(workload.shape[:2]) * ceil_div(workload.shape[2], knobs["block_queries"])
+
+
+def _most_tiles(workload: Workload, knobs: Settings) -> Any:
+    return ceil_div(largest(workload.depth), knobs["block_keys"])
+
+
+def _registers(workload: Workload, knobs: Settings) -> Any:
+    return 32 * _slabs(workload)[1] + knobs["block_keys"] * (2 + knobs["pipelined"]) // 4 + 32
+
+
+def _register_limit(knobs: Settings, blocks: int) -> Any:
+    return np.minimum(occupancy.REGISTERS // (2 * knobs["block_queries"] * blocks) // 8 * 8, 255)
+
+
+def _resident(workload: Workload, device: DeviceInfo, knobs: Knobs) -> int:
+    """How many blocks an SM can hold without spilling, up to four."""
+    taken = _shared_bytes(workload, knobs) + occupancy.RESERVED_SHARED_BYTES
+    room = (device.fast_memory_bytes + occupancy.RESERVED_SHARED_BYTES) // taken
+    needed = _registers(workload, knobs)
+    return 1 + sum(bool(room >= n and needed <= _register_limit(knobs, n)) for n in (2, 3, 4))
+
+
+def _shared_bytes(workload: Workload, knobs: Settings) -> Any:
+    slots, slabs = np.minimum(knobs["stages"], _most_tiles(workload, knobs)), _slabs(workload)
+    lines = slabs[0] * knobs["block_queries"] + slots * sum(slabs) * knobs["block_keys"]
+    return lines * LINE_BYTES + 16 * knobs["stages"] + 8 + running_softmax.scan_bytes(workload)
