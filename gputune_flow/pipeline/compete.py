@@ -28,7 +28,7 @@ from gputune_flow.runtime.engine import Engine
 from gputune_flow.source.external_data import open_model
 
 _BEHIND = 0.99  # times the baseline's speed
-_OVERHEAD_MS = 0.02  # of running ONNX Runtime from a bundle
+_OVERHEAD_MS = 0.03  # of running ONNX Runtime from a bundle
 _WHOLE = Fallback("the whole model", "all", "ONNX Runtime ran it faster than the kernels did")
 _JOINED = "one segment ran faster than several with kernels between them"
 

@@ -84,7 +84,7 @@ class RewrittenFiles:
         return self._jobs[rewrite].file.result()
 
     def abort(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        self._threads.shutdown(wait=False)  # not cancelled, which would not wake those who wait
         for job in list(self._jobs.values()):
             job.process.abort()
 
