@@ -277,6 +277,7 @@ class Study:
                 fixed_ms=fixed_ms,
                 ratio=steps_ms[step] / fixed_ms,
                 step_percentiles_ms=np.percentile(steps_ms, [0, 50, 99, 100]).tolist(),
+                slowest_pasts=(prompt + np.argsort(-steps_ms)[:5]).tolist(),
                 loop_medians_ms=[statistics.median(loop) for loop, _ in turns],
             )
 
