@@ -12,7 +12,7 @@ from gputune_flow.devices.cpu.stream import CpuStream
 from gputune_flow.evaluation.accuracy.stored_checks import verify
 from gputune_flow.evaluation.timing.two_bundles import time_beside
 from gputune_flow.options import TuningOptions
-from gputune_flow.pipeline import benchmark, build_run
+from gputune_flow.pipeline import benchmark, build_run, compete
 from gputune_flow.pipeline.bench import bench
 from gputune_flow.pipeline.build_run import run_build
 from gputune_flow.pipeline.report import summarise_search
@@ -39,6 +39,8 @@ CPU = DeviceSpec("cpu")
 @pytest.fixture(autouse=True)
 def _short_timing(monkeypatch):
     shorten_timing(monkeypatch)
+    # On a busy machine, ONNX Runtime can win on models this small and replace the kernels.
+    monkeypatch.setattr(compete, "_has_lost", lambda _: False)
 
 
 @pytest.fixture
