@@ -4,11 +4,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 TargetName = Literal["cuda", "cpu"]
-# With int8 or int4, only products have it; all else is in the target's usual floats.
-Precision = Literal["fp32", "tf32", "fp16", "int8", "int4"]
+# With int8 or int4, only products have it; all else is in the target's fastest floats.
+# With fastest, each product has the one that a build measures to be best for it.
+Precision = Literal["fp32", "tf32", "fp16", "int8", "int4", "fastest"]
 TypePairs = tuple[tuple[str, str], ...]
 
 QUANTIZED_PRECISIONS: dict[Precision, str] = {"int8": "int8", "int4": "uint4"}  # the weights' type
+FLOATS_BY_EXACTNESS: tuple[Precision, ...] = ("fp16", "tf32", "fp32")
 VNNI = "avx512_vnni"  # the extension of x86-64-v4 that multiplies bytes
 
 
@@ -25,12 +27,20 @@ class Target:
     # On a target with none, ONNX Runtime gets the quantised operators.
     quantized_products: TypePairs = ()
 
-    def takes(self, precision: Precision) -> bool:
+    @property
+    def floats_by_speed(self) -> tuple[Precision, ...]:
+        return tuple(each for each in FLOATS_BY_EXACTNESS if each in self.precisions)
+
+    @property
+    def quantized_precisions(self) -> tuple[Precision, ...]:
         weights = {right for _, right in self.quantized_products}
-        return precision in self.precisions or QUANTIZED_PRECISIONS.get(precision) in weights
+        return tuple(name for name, dtype in QUANTIZED_PRECISIONS.items() if dtype in weights)
+
+    def takes(self, precision: Precision) -> bool:
+        return precision in (*self.precisions, *self.quantized_precisions, "fastest")
 
     def floats_at(self, precision: Precision) -> Precision:
-        return precision if precision in self.precisions else self.precisions[0]
+        return precision if precision in self.precisions else self.floats_by_speed[0]
 
 
 _CPU_PRODUCTS = (("uint8", "int8"), ("float32", "uint8"), ("float32", "uint4"))
