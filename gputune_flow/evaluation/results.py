@@ -159,6 +159,7 @@ class ShapeResult(Result):
     with_transfers: Timing | None = None  # `run` from and to the host's memory
     untuned: Timing | None = None
     baseline: PeerTiming | None = None
+    baseline_with_transfers: Timing | None = None
     ort_default: PeerTiming | None = None
     tensorrt: PeerTiming | None = None
     by_size: list[SizeTiming] = []

@@ -184,6 +184,8 @@ def _transfers(shape: ShapeResult) -> str:
     words = f"{size(shape.input_bytes)} in and {size(shape.output_bytes)} out"
     if shape.with_transfers:
         words += f"; {with_unit(shape.with_transfers.median_ms, 'ms')} from host to host"
+    if shape.baseline_with_transfers:
+        words += f", and the baseline {with_unit(shape.baseline_with_transfers.median_ms, 'ms')}"
     return words
 
 

@@ -35,10 +35,11 @@ _CONTENDERS = {
     "with_transfers": "Bundle, with transfers",
     "untuned": "Untuned",
     "baseline": "ONNX Runtime, best",
+    "baseline_with_transfers": "ONNX Runtime, best, with transfers",
     "ort_default": "ONNX Runtime, defaults",
     "tensorrt": "ONNX Runtime, TensorRT",
 }
-_PEERS = ("baseline", "ort_default", "tensorrt")
+_PEERS = ("baseline", "baseline_with_transfers", "ort_default", "tensorrt")
 _RULES = {
     "relative_l2": "relative L2",
     "absolute": "absolute",

@@ -14,13 +14,16 @@ from gputune_flow.evaluation.accuracy.truth import make_cases
 from gputune_flow.evaluation.baseline import search as baseline
 from gputune_flow.evaluation.baseline.isolation import IsolatedCalls
 from gputune_flow.evaluation.baseline.rewrites import Rewrite, rewrites_for, write_rewritten
-from gputune_flow.evaluation.baseline.search import BaselineSearch
+from gputune_flow.evaluation.baseline.search import BaselineSearch, Screening
 from gputune_flow.evaluation.baseline.session import BaselineSession, Setup
+from gputune_flow.evaluation.timing import race
+from gputune_flow.evaluation.timing.interleaving import Contender
 from gputune_flow.ort.sessions import SessionError
 from gputune_flow.scratch import scratch_folder
 from gputune_flow.source import load_source
 from gputune_flow.workloads import DeviceSpec
 from tests.conftest import has_gpu
+from tests.evaluation.short_timing import shorten_timing
 from tests.models.test_public_models import MINILM
 from tests.runtime.building import CASES, TARGETS, save_model
 
@@ -174,3 +177,12 @@ def test_fused_attention_stays_in_the_running_on_masks_that_are_not_padding():
     status = {each.setup.partition(")")[0]: each.status for each in screening.results}
     assert status["transformer optimiser (bert"] == "incorrect"
     assert status["transformer optimiser (bert, raw mask"] == "correct"
+
+
+def test_both_sides_are_also_timed_with_their_transfers(block, monkeypatch):
+    shorten_timing(monkeypatch)
+    (case,) = make_cases(block, "fp32")
+    ours = Contender(partial(np.copy, case.typical.inputs["x"]))
+    screening = Screening(case.limits, finalists=[Setup(block.path, "fp32")])
+    found, _ = race._heat(case, {"tuned": ours}, ours, screening, CPU)
+    assert min(found["with_transfers"].runs, found["baseline_with_transfers"].runs) >= 15

@@ -79,6 +79,7 @@ def test_several_shapes_are_built_verified_timed_and_written(layers, tmp_path, t
         assert shape.replay and shape.ort_default and shape.launches >= 2
         assert bool(shape.with_transfers) == ("CUDA graph" in shape.baseline.setup)
         assert bool(shape.with_transfers) == (target == "cuda")
+        assert bool(shape.baseline_with_transfers) == (target == "cuda")
         assert (shape.tuned_memory_bytes is None) == (target == "cpu")
         assert (shape.baseline_memory_bytes is None) == (target == "cpu")
         assert sum(row.share for row in shape.profile) == pytest.approx(1)

@@ -29,6 +29,7 @@ def shape(label="image=1x3x224x224", tuned=0.3, baseline=0.6, text="name"):
         "with_transfers": timing(tuned * 1.2),
         "untuned": timing(tuned * 1.4),
         "baseline": timing(baseline, setup="I/O binding, CUDA graph", precision="fp16"),
+        "baseline_with_transfers": timing(baseline * 1.2),
         "ort_default": timing(baseline * 2.3, setup="I/O binding", precision="tf32"),
         "setups": [
             {"setup": "CUDA graph", "precision": "fp16", "status": "failed", "reason": text}

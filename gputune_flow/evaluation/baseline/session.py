@@ -87,6 +87,10 @@ class BaselineSession:
                 self._stream.download(array.reshape(-1), results[name].address)
         return outputs
 
+    def from_host(self, timed: Sequence[Sample]) -> Inference:
+        """Like `run`, but from and to NumPy arrays."""
+        return in_turn([partial(self.infer, sample) for sample in timed])
+
     def _upload(self, sample: Sample) -> None:
         for name, array in sample.inputs.items() if self.setup.bound else ():
             if array.size:

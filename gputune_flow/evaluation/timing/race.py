@@ -39,6 +39,7 @@ from gputune_flow.workloads.sizes import spell_size
 _SESSION_MEMORY = 2  # a session's peak while it loads, in units of the weights
 _MOST_COPIES = 3  # of the weights in host memory, and as many more as fit in these bytes:
 _SPARE_BYTES = 200 << 20
+_ROUNDS_FROM_HOST = 5  # few, since no verdict rests on them
 
 
 class BaselineSessions:
@@ -91,6 +92,9 @@ class BaselineSessions:
             setup: Contender(session.run, threads=repr(setup), every_round=setup in finalists)
             for setup, session in self._open.items()
         }
+
+    def from_host(self, setup: Setup, case: Case) -> Contender:
+        return Contender(self._open[setup].from_host(case.timed), threads=repr(setup))
 
     def fastest(self, blocks: dict[Any, Blocks]) -> Setup | None:
         timed = (setup for setup in self._rivals if setup in blocks)
@@ -153,14 +157,14 @@ def race(
     ours = {"tuned": Contender(tuned.public_run(case))}
     if not case.is_ranged:
         ours["replay"] = Contender(tuned.bare_replay(case))
-    if spec.traits.has_own_memory and case.stays_on_device:
-        ours["with_transfers"] = Contender(tuned.run_from_host(case), every_round=False)
+    has_transfers = spec.traits.has_own_memory and case.stays_on_device
+    from_host = Contender(tuned.run_from_host(case)) if has_transfers else None
     if untuned:
         ours["untuned"] = Contender(untuned.public_run(case), every_round=False)
     heats = []
     for rivals in _groups_that_fit(screening, spec, bundles=2 if untuned else 1):
         release_all()
-        heats.append(_heat(case, ours, rivals, spec))
+        heats.append(_heat(case, ours, from_host, rivals, spec))
     timed = (heat for heat in heats if heat[0]["speedup"])
     found, baseline = min(timed, key=lambda heat: heat[0]["speedup"].value, default=heats[0])
     setups = [*screening.results, *(each for heat, _ in heats for each in heat["setups"])]
@@ -183,7 +187,11 @@ def _groups_that_fit(screening: Screening, spec: DeviceSpec, bundles: int) -> li
 
 
 def _heat(
-    case: Case, ours: dict[str, Contender], screening: Screening, spec: DeviceSpec
+    case: Case,
+    ours: dict[str, Contender],
+    from_host: Contender | None,
+    screening: Screening,
+    spec: DeviceSpec,
 ) -> tuple[dict[str, Any], Setup | None]:
     """Fields of a ShapeResult, and the fastest of these set-ups."""
     baselines = BaselineSessions(case, screening, spec)
@@ -205,6 +213,12 @@ def _heat(
         "cpu_wait": cpu_wait,
         "baseline_memory_bytes": baselines.footprints[baseline] if baseline else None,
     }
+    if from_host:
+        pair = {"with_transfers": from_host}
+        if baseline:
+            pair["baseline_with_transfers"] = baselines.from_host(baseline, case)
+        blocks = interleave(pair, replace(SCHEDULES[spec.target], rounds=_ROUNDS_FROM_HOST))
+        found |= {name: summarise(blocks[name]) for name in pair}
     return found, baseline
 
 
