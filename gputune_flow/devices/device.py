@@ -38,7 +38,7 @@ class Stream(Protocol):
     handle: int  # the CUDA stream; 0 on the CPU
 
     def upload(self, address: int, source: np.ndarray) -> None:
-        """Queue a copy of a contiguous array, which may be changed as soon as this returns."""
+        """Queue a copy of a contiguous array, which, unless pinned, may be changed at once."""
 
     def download(self, destination: np.ndarray, address: int) -> None:
         """Fill a contiguous array, once the work queued so far has ended."""
@@ -90,6 +90,9 @@ class Device(Protocol):
 
     def allocate_on_host(self, size: int) -> Memory:
         """Memory that kernels can write too, if slowly. Its array is NumPy's."""
+
+    def is_pinned(self, array: np.ndarray) -> bool:
+        """Whether the device can copy to and from this array with no help from the processor."""
 
     def load(self, binary: bytes) -> Any:
         """Load a cubin or shared object. It stays loaded while it, or a replay of it, lives."""

@@ -33,8 +33,8 @@ class BoundPlan:
         self._point: dict[str, int] = {}  # of the latest run
         self._sizes_address = workspace.arena.address + plan.sizes_offset
         if plan.sizes:
-            self._staging = workspace.device.allocate_on_host(4 * len(plan.sizes))
-            self._staged_words = memoryview(self._staging.array)
+            self._sizes = workspace.device.allocate_on_host(4 * len(plan.sizes))
+            self._size_words = memoryview(self._sizes.array)
         self._inputs = tuple((workspace.locate(tensor), tensor.name) for tensor in plan.inputs)
         self._outputs = tuple(
             (workspace.locate(tensor), np.dtype(tensor.dtype), tensor) for tensor in plan.outputs
@@ -74,15 +74,15 @@ class BoundPlan:
             elif not (size := value.nbytes):
                 continue
             elif type(value) is np.ndarray:
-                stream.upload(address, value)
+                workspace.staging.upload(address, value)
             else:
                 copies.append((address, value.data.ptr, size))
         if words := sizing.words:
-            self._staged_words[:] = words
+            self._size_words[:] = words
             if copies and workspace.assets.copier:  # their launch takes these along
-                copies.append((self._sizes_address, self._staging.address, len(words)))
+                copies.append((self._sizes_address, self._sizes.address, len(words)))
             else:
-                stream.upload(self._sizes_address, self._staging.array)
+                stream.upload(self._sizes_address, self._sizes.array)
         stream.copy_all(copies, workspace.assets.copier)
         if not self._is_settled:
             self._capture_segments()
@@ -160,7 +160,7 @@ class BoundPlan:
         array = workspace.new_array(value.shape, value.dtype)
         if value.size:
             workspace.stream.wait_for_arrays()
-            workspace.stream.upload(array.data.ptr, value)
+            workspace.staging.upload(array.data.ptr, value)
         return array
 
 

@@ -7,6 +7,9 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+from numpy.typing import DTypeLike
+
 from gputune_flow.bundle.archive import BundleSource
 from gputune_flow.bundle.manifest import ModelMetadata, TensorSpec
 from gputune_flow.errors import BadInputError, GputuneError
@@ -32,6 +35,7 @@ class Model:
     def __init__(self, engine: Engine) -> None:
         self._manifest = manifest = engine.manifest
         self._current_device = engine.device.current
+        self._allocate_on_host = engine.device.allocate_on_host
         self._feeds = FeedReader(manifest, engine.device.arrays, engine.spec.index)
         self._all_outputs = tuple(range(len(manifest.outputs)))
         self._output_positions = {each.name: at for at, each in enumerate(manifest.outputs)}
@@ -58,6 +62,17 @@ class Model:
             if sizing is self._feeds.other_shapes:
                 return self._run_other_shape(inputs, wanted, on_device)
             return self._streams.run(inputs, sizing, wanted, on_device)
+
+    def pinned_array(self, shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
+        """An unfilled NumPy array that `run` sends to the GPU with no copy on the host."""
+        try:
+            like = np.broadcast_to(np.empty((), dtype), shape)
+        except (TypeError, ValueError) as error:
+            raise BadInputError(f"No array has shape {shape} and type {dtype}: {error}") from error
+        if like.dtype.hasobject:
+            raise BadInputError(f"Only numbers can be pinned, not {like.dtype}.")
+        with self._current_device():
+            return np.ndarray(like.shape, like.dtype, self._allocate_on_host(like.nbytes).array)
 
     def get_inputs(self) -> list[Argument]:
         return [_argument(tensor) for tensor in self._manifest.inputs]

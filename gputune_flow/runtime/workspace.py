@@ -2,12 +2,14 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gputune_flow.bundle.manifest import TensorSpec
 from gputune_flow.devices.device import Device, Memory, Stream
+from gputune_flow.devices.staging import Staging
 from gputune_flow.runtime.device_assets import DeviceAssets
 from gputune_flow.workloads import DeviceSpec, Precision
 
@@ -27,13 +29,17 @@ class Workspace:
     def __del__(self) -> None:
         self.sessions.clear()  # before the stream that they use
 
+    @cached_property
+    def staging(self) -> Staging:
+        return Staging(self.device, self.stream, self.arena.array.nbytes)
+
     def locate(self, tensor: TensorSpec) -> int | None:
         return self.assets.locate(tensor.address, self.arena) if tensor.address else None
 
     def to_host(self, address: int, shape: Any, dtype: Any) -> np.ndarray:
         array = np.empty(shape, dtype)
         if array.size:
-            self.stream.download(array, address)
+            self.staging.download(array, address)
         return array
 
     def to_device(self, address: int, shape: Any, dtype: Any) -> Any:

@@ -45,6 +45,9 @@ class CpuDevice:
     def allocate_on_host(self, size: int) -> Memory:
         return self.allocate(size)
 
+    def is_pinned(self, array: np.ndarray) -> bool:
+        return True
+
     def load(self, binary: bytes) -> "Library":
         return Library(binary)
 

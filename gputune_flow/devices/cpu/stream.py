@@ -2,19 +2,15 @@
 
 import ctypes
 import itertools
-import os
-import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import cache, partial
-from queue import SimpleQueue
+from functools import partial
 from typing import cast
 
 import numpy as np
 
-from gputune_flow.devices.cpu.processor import usable_threads
 from gputune_flow.devices.device import Call, Copy, Replay
+from gputune_flow.devices.helper_threads import invite
 
 _RunSteps = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
 _PROGRESS_BYTES = 64  # the size of Progress in runner.h
@@ -41,6 +37,7 @@ class _Chain:
             pointers = (ctypes.c_void_p * len(call.addresses))(*call.addresses)
             entry = call.binary.address_of(call.launch.entry)
             self._steps[index] = _Step(entry, pointers, call.launch.grid[0])
+        self._team = threads - 1
         self._threads = min(threads, max(call.launch.grid[0] for call in calls))
         self._run_steps = _RunSteps(calls[0].binary.address_of("run_steps"))
         self._progress_type = ctypes.c_char * (_PROGRESS_BYTES * len(calls))
@@ -50,8 +47,8 @@ class _Chain:
         progress = self._progress_type()
         work = partial(self._take_part, progress)
         try:
-            for _ in range(self._threads - 1):
-                _invitations(os.getpid()).put(work)
+            if self._threads > 1:
+                invite(work, self._threads - 1, self._team)
         finally:  # even after a signal handler's exception: helpers may have begun
             self._run_steps(self._steps, self._count, progress, self._threads)
 
@@ -114,21 +111,3 @@ class CpuStream:
 
     def synchronize(self) -> None:
         pass
-
-
-@cache
-def _invitations(process_id: int) -> SimpleQueue[Replay]:
-    """One set of helpers for all streams; by process, because threads do not survive a fork.
-
-    Not an executor: an exception from a signal handler can leave one of its locks held.
-    """
-    queue: SimpleQueue[Replay] = SimpleQueue()
-
-    def help_out() -> None:
-        while True:
-            queue.get()()
-
-    with suppress(RuntimeError):  # no thread can start, or the interpreter is closing
-        for _ in range(max(1, usable_threads() - 1)):
-            threading.Thread(target=help_out, name="gputune-cpu", daemon=True).start()
-    return queue

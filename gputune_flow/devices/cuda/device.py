@@ -73,8 +73,14 @@ class CudaDevice:
         return Memory(memory.ptr, cupy.ndarray((size,), "uint8", memory))
 
     def allocate_on_host(self, size: int) -> Memory:
-        pinned = cupy.cuda.alloc_pinned_memory(size)  # it has the same address on every GPU
+        try:
+            pinned = cupy.cuda.alloc_pinned_memory(max(size, 1))  # one address for every GPU
+        except cupy.cuda.runtime.CUDARuntimeError as error:
+            raise DeviceError(f"{size} bytes cannot be pinned: {error}") from error
         return Memory(pinned.ptr, np.frombuffer(pinned, np.uint8, size))
+
+    def is_pinned(self, array: np.ndarray) -> bool:
+        return not cuda.cuMemHostGetFlags(array.ctypes.data)[0]  # it fails on other memory
 
     def load(self, binary: bytes) -> Module:
         return Module(binary)
