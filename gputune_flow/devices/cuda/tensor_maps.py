@@ -14,6 +14,7 @@ def encode(recipe: TensorMap, address: int) -> np.ndarray:
     element = {
         "float16": types.CU_TENSOR_MAP_DATA_TYPE_FLOAT16,
         "float32": types.CU_TENSOR_MAP_DATA_TYPE_TFLOAT32,
+        "uint8": types.CU_TENSOR_MAP_DATA_TYPE_UINT8,
     }[recipe.dtype]
     sizes, strides = ([*map(cuda.cuuint64_t, each)] for each in (recipe.shape, recipe.strides))
     tensor = (element, len(recipe.shape), address, sizes, strides)

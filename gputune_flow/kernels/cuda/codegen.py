@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from gputune_flow.kernels import c_source
 from gputune_flow.kernels.c_source import STORAGE_TYPES
-from gputune_flow.workloads import Expression, Operand, Workload
+from gputune_flow.workloads import Conv, Expression, Matmul, Operand, Pool, Workload
 from gputune_flow.workloads.sizes import Size, common_divisor, largest
 
 KERNELS = Path(__file__).parent
@@ -246,6 +246,12 @@ def _lane(
     return "\n      ".join(statements), values
 
 
+def _result_type(workload: Workload) -> str:
+    is_of_bytes = isinstance(workload.operation, Conv | Matmul | Pool)
+    is_int32 = is_of_bytes and workload.result_type == "int"
+    return "int" if is_int32 else c_source.VALUE_TYPES[workload.result_type]
+
+
 def _epilogue(workload: Workload, walk: Walk) -> str:
     packs: list[str] = []
     statements, values = _lane(workload, walk, workload.epilogue, packs)
@@ -262,7 +268,7 @@ def _epilogue(workload: Workload, walk: Walk) -> str:
         address = f"p.{name} + ({walk.offset(output)})"
         stride = walk.column_stride(output)
         stores.append(f"store_pack<{walk.access(output)}>({address}, {name}, {stride});")
-    return f"""typedef {c_source.VALUE_TYPES[workload.result_type]} Result;
+    return f"""typedef {_result_type(workload)} Result;
 struct Epilogue {{
 {_held_inputs(workload, walk, workload.epilogue)}
   DEVICE void store({_parameters(walk)}, const Result* result) const {{

@@ -108,6 +108,7 @@ DEVICE void wait_for_multiplies() {
 
 // Keeps the compiler from reading a sum before the wait that precedes this call.
 DEVICE void pin_register(float& value) { asm volatile("" : "+f"(value) :: "memory"); }
+DEVICE void pin_register(int& value) { asm volatile("" : "+r"(value) :: "memory"); }
 DEVICE void pin_register(unsigned& value) { asm volatile("" : "+r"(value) :: "memory"); }
 
 // A place in shared memory as wgmma wants it, counted in 16-byte chunks.
@@ -136,47 +137,56 @@ DEVICE unsigned long long describe_lines(ChunkAddress first) {
 #define SUMS_112 SUMS_104 ", %104, %105, %106, %107, %108, %109, %110, %111"
 #define SUMS_120 SUMS_112 ", %112, %113, %114, %115, %116, %117, %118, %119"
 #define SUMS_128 SUMS_120 ", %120, %121, %122, %123, %124, %125, %126, %127"
-#define BIND_8(i)                                                            \
-  "+f"(sums[i]), "+f"(sums[i + 1]), "+f"(sums[i + 2]), "+f"(sums[i + 3]),     \
-  "+f"(sums[i + 4]), "+f"(sums[i + 5]), "+f"(sums[i + 6]), "+f"(sums[i + 7])
-#define BIND_16(i) BIND_8(i), BIND_8(i + 8)
-#define BIND_32(i) BIND_16(i), BIND_16(i + 16)
-#define BIND_64(i) BIND_32(i), BIND_32(i + 32)
+#define EIGHT(as, i)                                                                \
+  as(sums[i]), as(sums[i + 1]), as(sums[i + 2]), as(sums[i + 3]), as(sums[i + 4]), \
+  as(sums[i + 5]), as(sums[i + 6]), as(sums[i + 7])
+#define THIRTY_TWO(as, i) EIGHT(as, i), EIGHT(as, i + 8), EIGHT(as, i + 16), EIGHT(as, i + 24)
+#define BIND_8(as) EIGHT(as, 0)
+#define BIND_16(as) BIND_8(as), EIGHT(as, 8)
+#define BIND_24(as) BIND_16(as), EIGHT(as, 16)
+#define BIND_32(as) THIRTY_TWO(as, 0)
+#define BIND_40(as) BIND_32(as), EIGHT(as, 32)
+#define BIND_48(as) BIND_40(as), EIGHT(as, 40)
+#define BIND_64(as) BIND_32(as), THIRTY_TWO(as, 32)
+#define BIND_96(as) BIND_64(as), THIRTY_TWO(as, 64)
+#define BIND_128(as) BIND_96(as), THIRTY_TWO(as, 96)
 
-#define WGMMA(shape_and_types, count, next, options, ...)                                      \
-  asm volatile("wgmma.mma_async.sync.aligned." shape_and_types " {" SUMS_##count "}, %" #count \
-               ", %" #next options ";"                                                         \
-               : __VA_ARGS__ : "l"(describe_lines(left)), "l"(describe_lines(right)))
+#define WGMMA(columns, depth_and_types, count, next, options, as)                            \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns depth_and_types " {" SUMS_##count \
+               "}, %" #count ", %" #next ", " options ";"                                    \
+               : BIND_##count(as) : "l"(describe_lines(left)), "l"(describe_lines(right)))
 
 // Starts adding a product of 64 rows and `columns` columns, over 32 bytes of depth. Unless ADDS,
 // a product of halves replaces the sums.
-#define DEFINE_MULTIPLY(columns, count, next, ...)                                           \
-  template <typename Element, bool ADDS = true>                                              \
-  DEVICE void multiply_lines(float (&sums)[count], ChunkAddress left, ChunkAddress right) {  \
-    if constexpr (!ADDS)                                                                     \
-      WGMMA("m64n" #columns "k16.f32.f16.f16", count, next, ", 0, 1, 1, 0, 0", __VA_ARGS__); \
-    else if constexpr (sizeof(Element) == 2)                                                 \
-      WGMMA("m64n" #columns "k16.f32.f16.f16", count, next, ", 1, 1, 1, 0, 0", __VA_ARGS__); \
-    else                                                                                     \
-      WGMMA("m64n" #columns "k8.f32.tf32.tf32", count, next, ", 1, 1, 1", __VA_ARGS__);      \
+#define DEFINE_MULTIPLY(columns, count, next)                                             \
+  template <typename Element, bool ADDS = true, typename Sum>                             \
+  DEVICE void multiply_lines(Sum (&sums)[count], ChunkAddress left, ChunkAddress right) { \
+    if constexpr (!ADDS)                                                                  \
+      WGMMA(columns, "k16.f32.f16.f16", count, next, "0, 1, 1, 0, 0", "+f");              \
+    else if constexpr (IS_SAME<Element, unsigned char>)                                   \
+      WGMMA(columns, "k32.s32.u8.s8", count, next, "1", "+r");                            \
+    else if constexpr (IS_SAME<Element, half_bits>)                                       \
+      WGMMA(columns, "k16.f32.f16.f16", count, next, "1, 1, 1, 0, 0", "+f");              \
+    else                                                                                  \
+      WGMMA(columns, "k8.f32.tf32.tf32", count, next, "1, 1, 1", "+f");                   \
   }
 
-DEFINE_MULTIPLY(16, 8, 9, BIND_8(0))
-DEFINE_MULTIPLY(32, 16, 17, BIND_16(0))
-DEFINE_MULTIPLY(48, 24, 25, BIND_16(0), BIND_8(16))
-DEFINE_MULTIPLY(64, 32, 33, BIND_32(0))
-DEFINE_MULTIPLY(80, 40, 41, BIND_32(0), BIND_8(32))
-DEFINE_MULTIPLY(96, 48, 49, BIND_32(0), BIND_16(32))
-DEFINE_MULTIPLY(128, 64, 65, BIND_64(0))
-DEFINE_MULTIPLY(192, 96, 97, BIND_64(0), BIND_32(64))
-DEFINE_MULTIPLY(256, 128, 129, BIND_64(0), BIND_64(64))
+DEFINE_MULTIPLY(16, 8, 9)
+DEFINE_MULTIPLY(32, 16, 17)
+DEFINE_MULTIPLY(48, 24, 25)
+DEFINE_MULTIPLY(64, 32, 33)
+DEFINE_MULTIPLY(80, 40, 41)
+DEFINE_MULTIPLY(96, 48, 49)
+DEFINE_MULTIPLY(128, 64, 65)
+DEFINE_MULTIPLY(192, 96, 97)
+DEFINE_MULTIPLY(256, 128, 129)
 
 // Starts adding a product of halves whose depth runs across 16 lines of 64 columns. The left side
 // is in four registers, laid out as for mma.sync.
 DEVICE void multiply_across_lines(float (&sums)[32], const unsigned* left, ChunkAddress right) {
   asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" SUMS_32 "},"
                " {%32, %33, %34, %35}, %36, 1, 1, 1, 1;"
-               : BIND_32(0)
+               : BIND_32("+f")
                : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]),
                  "l"(describe_lines(right)));
 }

@@ -30,8 +30,8 @@ DEVICE void store_pack(T* to, const Pack<T, COUNT>& pack, Index stride = 1) {
   }
 }
 
-template <int COUNT>
-DEVICE void add_pack(float (&sums)[COUNT], const float* from, float weight = 1.0f) {
+template <int COUNT, typename T>
+DEVICE void add_pack(T (&sums)[COUNT], const T* from, T weight = 1) {
   const auto pack = load_pack<COUNT>(from);
 #pragma unroll
   for (int lane = 0; lane < COUNT; ++lane) sums[lane] += weight * pack.lanes[lane];

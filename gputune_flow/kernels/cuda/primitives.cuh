@@ -5,6 +5,11 @@
 
 typedef unsigned short half_bits;
 
+template <typename First, typename Second>
+constexpr bool IS_SAME = false;
+template <typename Type>
+constexpr bool IS_SAME<Type, Type> = true;
+
 DEVICE char* shared_memory() {
   extern __shared__ __align__(1024) char block_memory[];
   return block_memory;
@@ -47,6 +52,12 @@ DEVICE half_bits float_to_half(float value) {
   half_bits bits;
   asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(value));
   return bits;
+}
+
+// Adds the four products of one word's unsigned bytes and another's signed ones.
+DEVICE int add_byte_products(int sum, unsigned left, unsigned right) {
+  asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(left), "r"(right));
+  return sum;
 }
 
 // Unlike fmaxf and fminf, these pass NaN on.
@@ -108,19 +119,21 @@ DEVICE void load_matrices_transposed(unsigned (&to)[4], const void* row) {
                : "r"(shared_address(row)) : "memory");
 }
 
-// A 16x8 tile of sums, over 32 bytes of depth: 16 halves or 8 tf32 values.
-#define MMA(shape_and_types)                                                              \
+// A 16x8 tile of sums, over 32 bytes of depth: 8 tf32 values, 16 halves or 32 bytes.
+#define MMA(shape_and_types, bind)                                                         \
   asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}," \
-      " {%0, %1, %2, %3};"                                                                \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])                        \
+      " {%0, %1, %2, %3};"                                                                 \
+      : bind(sums[0]), bind(sums[1]), bind(sums[2]), bind(sums[3])                         \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1))
 
-template <typename Element>
-DEVICE void multiply_tile(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  if (sizeof(Element) == 2)
-    MMA("m16n8k16.row.col.f32.f16.f16.f32");
+template <typename Element, typename Sum>
+DEVICE void multiply_tile(Sum (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  if constexpr (IS_SAME<Element, unsigned char>)
+    MMA("m16n8k32.row.col.s32.u8.s8.s32", "+r");
+  else if constexpr (IS_SAME<Element, half_bits>)
+    MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
   else
-    MMA("m16n8k8.row.col.f32.tf32.tf32.f32");
+    MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
 }
 
 #endif

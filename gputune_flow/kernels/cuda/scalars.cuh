@@ -14,6 +14,19 @@ DEVICE Size ramp(Size size) { return size > 0 ? size : 0; }
 DEVICE float as_float(float value) { return value; }
 DEVICE float as_float(half_bits value) { return half_to_float(value); }
 
+// A factor or a pooled value, in the type that its sums have.
+template <typename Stored>
+DEVICE float widened(Stored value) { return as_float(value); }
+DEVICE int widened(unsigned char code) { return code; }
+DEVICE int widened(signed char code) { return code; }
+
+// The exchanges between threads move any 32 bits.
+DEVICE int shuffle_xor(int value, int mask) {
+  return bits_of(shuffle_xor(float_from_bits(value), mask));
+}
+DEVICE float as_float_bits(float value) { return value; }
+DEVICE float as_float_bits(int value) { return float_from_bits(value); }
+
 DEVICE float fast_exp(float x) { return fast_exp2(x * 1.442695041f); }
 
 // An integer in the order of the floats, with both zeros equal and NaN above all.
@@ -54,6 +67,25 @@ DEVICE float op_erf(float x) {
   float fit = 0.0029441905f * size - 0.029590154f;
   fit = ((fit * size + 0.14866576f) * size + 0.9185093f) * size + 1.627889f;
   return copysignf(1.0f - fast_exp2(-size * fit), x);
+}
+
+DEVICE int op_max(int x, int y) { return x > y ? x : y; }
+DEVICE float op_dequantize(int code, float scale, float zero) { return (code - zero) * scale; }
+
+// x / scale for a normal scale, with no branch. Corrected by its remainder, the quotient is exact
+// at a tie. Neighbours share the reciprocal.
+DEVICE float steps_in(float x, float scale) {
+  const float reciprocal = fast_divide(1.0f, scale), rough = x * reciprocal;
+  const float corrected = fmaf(fmaf(-rough, scale, x), reciprocal, rough);
+  return scale == 1.0f ? x : fabsf(rough) < 0x1p22f ? corrected : rough;
+}
+
+// Beside ROUNDER a float has no fraction, and its low bits are the integer. The conversion
+// instructions would run at an eighth of the rate of these additions.
+DEVICE int op_quantize(float x, float scale, float zero, float lowest, float highest) {
+  constexpr float ROUNDER = 0x1.8p23f;
+  const float steps = fminf(fmaxf(steps_in(x, scale), lowest - zero), highest - zero);
+  return bits_of(steps + ROUNDER + zero) - bits_of(ROUNDER);
 }
 
 DEVICE Index wrap_position(int64 position, int64 size) {

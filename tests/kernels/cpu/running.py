@@ -28,32 +28,33 @@ def random_inputs(workload, seed=0):
 def prepare(device, stream, workload, inputs, config=None):
     """A function that runs the kernel and returns its outputs."""
     kernel = make_kernel(workload, device.info, config or default_config(workload, device.info))
-    binary = compile_cached("cpu", device.info.architecture, kernel.source)
+    binary = compile_cached(device.info.target, device.info.architecture, kernel.source)
     return prepare_binary(device, stream, workload, inputs, kernel, binary)
 
 
 def prepare_binary(device, stream, workload, inputs, kernel, binary):
     library = device.load(binary)
-    memories = [device.allocate(x.span_bytes) for x in (*workload.inputs, *workload.outputs)]
-    for operand, memory, array in zip(workload.inputs, memories, inputs, strict=False):
-        operand.view_of(memory.array)[...] = array
+    contents = [np.zeros(x.span_bytes, np.uint8) for x in workload.inputs]
+    for operand, memory, array in zip(workload.inputs, contents, inputs, strict=True):
+        operand.view_of(memory)[...] = array
     for index, packing in kernel.packings.items():
-        packed = packing(inputs[index])
-        memories[index] = device.allocate(packed.nbytes)
-        stream.upload(memories[index].address, packed)
-    memories.append(device.allocate(kernel.scratch_bytes))
+        contents[index] = packing(inputs[index])
+    for operand, root in zip(workload.outputs, workload.epilogue, strict=True):
+        contents.append(np.full(operand.span_bytes, 0 if root.op == "flag" else 0xFF, np.uint8))
+    contents.append(np.full(kernel.scratch_bytes or 1, 0xFF, np.uint8))
+    memories = [device.allocate(array.nbytes) for array in contents]
     addresses = tuple(memory.address for memory in memories)
     replay = stream.record([Call(library, launch, addresses) for launch in kernel.launches])
 
     def run_once():
-        for memory in memories[len(inputs) :]:
-            memory.array.fill(0xFF)
-        for memory, root in zip(memories[len(inputs) :], workload.epilogue, strict=False):
-            if root.op == "flag":
-                memory.array.fill(0)
+        for memory, array in zip(memories, contents, strict=True):
+            stream.upload(memory.address, array)
         replay()
-        written = zip(workload.outputs, memories[len(inputs) :], strict=False)
-        return [operand.view_of(memory.array).copy() for operand, memory in written]
+        results = [np.empty(x.span_bytes, np.uint8) for x in workload.outputs]
+        for result, memory in zip(results, memories[len(inputs) :], strict=False):
+            stream.download(result, memory.address)
+        stream.synchronize()
+        return [x.view_of(result) for x, result in zip(workload.outputs, results, strict=True)]
 
     return run_once
 

@@ -17,6 +17,7 @@ from gputune_flow.workloads import (
     read,
 )
 from tests.kernels.attention_samples import attention
+from tests.kernels.code_samples import SAMPLES, of_bytes
 from tests.kernels.workload_samples import (
     NCHW,
     NHWC,
@@ -49,6 +50,27 @@ def workloads(precision):
         ),
         "attention_deep": attention((1, 1, 40, 200, 16), precision=precision),
     }
+
+
+def code_workloads():
+    """The shared samples, and products of bytes for each template and each way of padding."""
+    same, p = (1, 1, 1, 1), "fp32"
+    products = {
+        "padded": conv(p, (2, 128, 5, 6), 24, pads=same),
+        "dilated": conv(p, (1, 48, 9, 8), 21, (3, 2), (2, 1), (1, 2, 0, 1), (1, 2)),
+        "groups": conv(p, (1, 256, 4, 4), 32, pads=same, groups=2),
+        "narrow_groups": conv(p, (1, 128, 5, 6), 64, pads=same, groups=32),
+        "volume": conv_3d(p, (1, 128, 3, 4, 3), 8, (2, 3, 2), pads=(1, 1, 0, 0, 1, 1)),
+        "channels_first": conv(
+            p, (1, 3, 18, 18), 16, (7, 7), (2, 2), (3,) * 4, orders=(NCHW, NHWC)
+        ),
+        "run_time_filters": conv(p, (1, 16, 5, 5), 24, pads=same, constant_weights=False),
+        "few_pixels": conv(p, (1, 80, 2, 2), 24, pads=same),
+        "one_row": matmul(p, 1, 72, 2064),
+        "aligned": matmul(p, 70, 48, 1536),
+    }
+    own = {name: of_bytes(x, at % 2) for at, (name, x) in enumerate(products.items())}
+    return {name: x for name, x in SAMPLES.items() if x.result_type == "int"} | own
 
 
 def cliffs(precision):
@@ -84,7 +106,7 @@ def cliffs(precision):
         },
         "narrow_groups": {
             "of_4": conv(precision, (1, 128, 5, 6), 64, pads=same, groups=32),
-            "channels_first": conv(precision, (2, 32, 5, 5), 48, groups=16, orders=(NCHW, NCHW)),
+            "wide_stem": conv(precision, (2, 32, 5, 5), 48, groups=16, orders=(NCHW, NCHW)),
         },
         "few_channels": {
             "stem": samples(precision)["conv_stem"],
@@ -122,13 +144,12 @@ def drawn_configs(workload, card, seed, count=1):
     return configs
 
 
-def persistent_cases(card, precision, count):
+def persistent_cases(card, precision, count, converted=lambda workload: workload):
     """Workloads, a card with so few SMs that each block takes several tiles, and configs for it."""
     small_card, draw = replace(card, units=2), random.Random(precision)
-    for workload in (
-        conv(precision, (2, 64, 9, 9), 48, pads=(1, 1, 1, 1), epilogue="residual"),
-        matmul(precision, 300, 72, 32),
-    ):
+    channels = 64 * max(2 // converted(matmul(precision, 1, 1, 1)).inputs[0].itemsize, 1)
+    image = conv(precision, (2, channels, 9, 9), 48, pads=(1, 1, 1, 1), epilogue="residual")
+    for workload in map(converted, (image, matmul(precision, 300, 72, 32))):
         space = gemm_wgmma.space(workload, small_card)
         space = select(space, space["persistent"] == 1)
         for index in draw.sample(range(len(space["persistent"])), count):

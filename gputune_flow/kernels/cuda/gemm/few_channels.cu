@@ -1,5 +1,5 @@
 // gemm_mma on a copy of the image in scratch, in which the pixels under one row of the window are
-// one aligned run: channels last, and with zeros for the padding at both ends of a line.
+// one aligned run: channels last, and with the padding at both ends of a line.
 #include "constants.h"
 #undef USES_SCRATCH
 #define USES_SCRATCH 1
@@ -20,8 +20,8 @@ KERNEL(STAGING_THREADS) stage(const Arguments given) {
     const Index x = place / PIXEL_PITCH - SOURCE_PAD;  // negative wraps, and so is outside
     const bool inside = channel < SOURCE_CHANNELS && x < SOURCE_WIDTH;
     const Index offset = inside ? channel * SOURCE_CHANNEL_STRIDE + x * SOURCE_X_STRIDE : 0;
-    const float value = as_float(source[offset]);
-    convert(inside ? value : 0.0f, pack.lanes[i]);
+    const Result value = widened(source[offset]);
+    convert(inside ? value : FILL, pack.lanes[i]);
   }
   begin_storing();
   store_pack<CHUNK_DEPTH>(reinterpret_cast<Element*>(p.scratch) + first, pack);

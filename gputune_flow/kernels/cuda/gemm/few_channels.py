@@ -45,11 +45,12 @@ def accepts(workload: Workload, device: DeviceInfo) -> bool:
     image, weights = workload.inputs[:2]
     groups, _, channels, *_, taps = as_fixed(weights.shape)
     is_plain = groups == conv.dilations[-1] == 1 and weights.constant and not conv.transposed
+    in_a_half = max(2 // image.itemsize, 1)  # a chunk of bytes needs twice the channels
     return (
         is_plain
-        and channels <= FEW_CHANNELS
+        and channels // in_a_half <= FEW_CHANNELS
         and not gemm_slabs.contiguous_sides(workload)[0]
-        and _pitches(workload)[1] <= MOST_GROWTH * taps * channels
+        and _pitches(workload)[1] <= MOST_GROWTH * in_a_half * taps * channels
         and image.span_bytes < 2**30
         and _staged(workload).symbols == workload.symbols
     )

@@ -1,4 +1,4 @@
-// Implicit-GEMM conv and matmul in float32 arithmetic, for any shape, layout and card.
+// Implicit-GEMM conv and matmul in float32 or int32 arithmetic, for any shape, layout and card.
 #include "constants.h"
 #include "packs.cuh"
 #include "operands.h"
@@ -15,24 +15,24 @@ class StagedTile {
   static constexpr int PASS_LINES = THREADS / STEP_DEPTH, PASSES = CEIL_DIV(LINES, PASS_LINES);
   const int depth = threadIdx.x % STEP_DEPTH, first_line = threadIdx.x / STEP_DEPTH;
   typename Side::Line lines[PASSES];
-  float waiting[PASSES];
+  Result waiting[PASSES];
 
  public:
-  static constexpr int PITCH = LINES + 4, FLOATS = STEP_DEPTH * PITCH;
+  static constexpr int PITCH = LINES + 4, VALUES = STEP_DEPTH * PITCH;
 
   DEVICE StagedTile(const Pointers& p, const Tile& tile) {
 #pragma unroll
     for (int i = 0; i < PASSES; ++i) lines[i] = Side::line(p, tile, first_line + i * PASS_LINES);
   }
 
-  DEVICE void fetch(const Pointers& p, Index step) {
+  DEVICE void fetch(const Pointers& p, Index step, Result outside = 0) {
     const Index k = step * STEP_DEPTH + depth;
 #pragma unroll
     for (int i = 0; i < PASSES; ++i)
-      waiting[i] = read_element<Side>(p, lines[i], Side::depth(p, k), k < DEPTH);
+      waiting[i] = read_element<Side>(p, lines[i], Side::depth(p, k), k < DEPTH, outside);
   }
 
-  DEVICE void share(float* to) const {
+  DEVICE void share(Result* to) const {
 #pragma unroll
     for (int i = 0; i < PASSES; ++i) {
       const int line = first_line + i * PASS_LINES;
@@ -51,22 +51,22 @@ KERNEL(THREADS) run(const Arguments given) {
   StagedTile<RightSide, BLOCK_COLUMNS> right(p, tile);
   const int row = threadIdx.x / THREADS_ACROSS * THREAD_ROWS;
   const int column = threadIdx.x % THREADS_ACROSS * THREAD_COLUMNS;
-  float sums[THREAD_ROWS][THREAD_COLUMNS] = {};
+  Result sums[THREAD_ROWS][THREAD_COLUMNS] = {};
 
   begin_dependent_work();
-  left.fetch(p, tile.part * STEPS);
+  left.fetch(p, tile.part * STEPS, FILL);
   right.fetch(p, tile.part * STEPS);
   results.fetch_epilogue_inputs();
 #pragma unroll 1
   for (int step = 0; step < STEPS; ++step) {
     // Two buffers take turns, so one barrier a step is enough.
-    float* a = reinterpret_cast<float*>(shared_memory()) + step % 2 * (left.FLOATS + right.FLOATS);
-    float* b = a + left.FLOATS;
+    auto* a = reinterpret_cast<Result*>(shared_memory()) + step % 2 * (left.VALUES + right.VALUES);
+    auto* b = a + left.VALUES;
     left.share(a);
     right.share(b);
     sync_block();
     if (step + 1 < STEPS) {
-      left.fetch(p, tile.part * STEPS + step + 1);
+      left.fetch(p, tile.part * STEPS + step + 1, FILL);
       right.fetch(p, tile.part * STEPS + step + 1);
     }
 #pragma unroll

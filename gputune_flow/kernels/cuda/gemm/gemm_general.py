@@ -1,4 +1,4 @@
-"""Conv and matmul in float32 arithmetic: any shape, precision and card."""
+"""Conv and matmul in float32 or int32 arithmetic: any shape, precision and card."""
 
 from typing import Any
 

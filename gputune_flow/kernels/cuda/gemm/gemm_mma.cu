@@ -1,4 +1,4 @@
-// Implicit-GEMM conv and matmul on mma.sync, in fp16 or tf32 (sm_80 and later).
+// Implicit-GEMM conv and matmul on mma.sync, in any element type (sm_80 and later).
 #include "constants.h"
 #include "packs.cuh"
 #include "operands.h"
@@ -10,7 +10,7 @@ constexpr int AHEAD = MOST_STEPS <= STAGES ? MOST_STEPS : STAGES - 1;  // steps 
 static_assert(WARP_ROWS % 16 == 0 && WARP_COLUMNS % 16 == 0, "ldmatrix loads 16 lines at a time");
 
 DEVICE void round_for_tensor_cores(unsigned (&fragment)[4]) {
-  if (sizeof(Element) == 2) return;
+  if (!IS_SAME<Element, float>) return;
 #pragma unroll
   for (unsigned& bits : fragment) bits = round_to_tf32(float_from_bits(bits));
 }
@@ -25,7 +25,7 @@ KERNEL(THREADS) run(const Arguments given) {
   const int warp_row = warp % WARPS_DOWN * WARP_ROWS;
   const int warp_column = warp / WARPS_DOWN % WARPS_ACROSS * WARP_COLUMNS;
   const int warp_layer = WARPS_DEEP == 1 ? 0 : warp / (WARPS_DOWN * WARPS_ACROSS);
-  float sums[ROW_BANDS][2 * COLUMN_PAIRS][4] = {};
+  Result sums[ROW_BANDS][2 * COLUMN_PAIRS][4] = {};
 
   const auto multiply = [&](const char* slab, int chunk) {
     const char* left = slab + swizzled(warp_row + lane % 16, chunk + lane / 16);
@@ -89,7 +89,7 @@ KERNEL(THREADS) run(const Arguments given) {
   for (int i = 0; i < 2 * ROW_BANDS; ++i)
 #pragma unroll
     for (int j = 0; j < 2 * COLUMN_PAIRS; ++j) {
-      const float* pair = sums[i / 2][j] + i % 2 * 2;
+      const Result* pair = sums[i / 2][j] + i % 2 * 2;
       results.put(warp_layer, warp_row + i * 8 + lane / 4, warp_column + j * 8 + lane % 4 * 2,
                   pair[0], pair[1]);
     }

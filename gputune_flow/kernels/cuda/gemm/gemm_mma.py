@@ -1,4 +1,4 @@
-"""Conv and matmul on mma.sync, in fp16 or tf32."""
+"""Conv and matmul on mma.sync."""
 
 from functools import cache
 from typing import Any

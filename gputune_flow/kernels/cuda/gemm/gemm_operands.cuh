@@ -124,13 +124,13 @@ DEVICE Index result_column(const Pointers& p, Index group, Index column) { retur
 
 #endif
 
-// One element as a float; 0 in the padding, and where the depth is not `wanted`.
+// One element; `outside` in the padding, and where the depth is not `wanted`.
 template <typename Side>
-DEVICE float read_element(const Pointers& p, const typename Side::Line& line,
-                          const typename Side::Depth& depth, bool wanted) {
+DEVICE Result read_element(const Pointers& p, const typename Side::Line& line,
+                           const typename Side::Depth& depth, bool wanted, Result outside = 0) {
   Index offset;
   const bool valid = Side::locate(p, line, depth, offset) && wanted;
   // Loading always, from a safe address, leaves no branch between a thread's many loads.
-  const float value = as_float(Side::data(p)[valid ? offset : 0]);
-  return valid ? value : 0.0f;
+  const Result value = widened(Side::data(p)[valid ? offset : 0]);
+  return valid ? value : outside;
 }

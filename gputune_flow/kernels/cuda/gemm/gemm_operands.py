@@ -70,6 +70,14 @@ def in_whole_chunks(operand: Operand, axis: int, run: Size, dtype: str) -> bool:
     return operand.dtype == dtype and operand.strides[axis] == 1 and alignment % 16 == 0
 
 
+def right_type(left_type: str) -> str:
+    return "int8" if left_type == "uint8" else left_type
+
+
+def is_filled(workload: Workload) -> bool:
+    return isinstance(workload.operation, Conv) and workload.operation.filled
+
+
 def contiguous_sides(workload: Workload, dtype: str) -> tuple[bool, bool]:
     left, right = workload.inputs[:2]
     if isinstance(workload.operation, Conv):
@@ -78,7 +86,7 @@ def contiguous_sides(workload: Workload, dtype: str) -> tuple[bool, bool]:
         run, left_axis, right_axis = workload.depth, len(left.shape) - 1, len(left.shape) - 2
     return (
         in_whole_chunks(left, left_axis, run, dtype),
-        in_whole_chunks(right, right_axis, run, dtype),
+        in_whole_chunks(right, right_axis, run, right_type(dtype)),
     )
 
 
@@ -111,12 +119,18 @@ def window_constants(workload: Workload, window: tuple[Size, ...]) -> str:
     return defines(IS_VOLUME=len(window) == 3, READS_PADDING=reads_padding, **values)
 
 
+def fill_constants(workload: Workload) -> str:
+    """FILL is what lies around a conv's image. An earlier kernel may have written it."""
+    fill = f"p.input2[{workload.inputs[2].offset}]" if is_filled(workload) else 0
+    return defines(FILLED=is_filled(workload), FILL=f"Result({fill})")
+
+
 def operand_constants(workload: Workload, problem: Problem, dtype: str) -> str:
     left, right = workload.inputs[:2]
     group_axes, column_axis, depth_axes = problem.right_axes
     right_group = f"{right.offset} + {axes_offset('group', right, group_axes)}"
     left_contiguous, right_contiguous = contiguous_sides(workload, dtype)
-    shared = defines(
+    shared = fill_constants(workload) + defines(
         GROUPS=problem.groups,
         ROWS=problem.rows,
         COLUMNS=problem.columns,

@@ -2,9 +2,14 @@
 // up the warps that split the depth and gives each thread a run of columns for the epilogue.
 // Blocks that split the depth meet in their cluster, or else in scratch and a second launch.
 #include "gemm_operands.cuh"
+#include "gemm_padding.cuh"
 
 #define MEETS_IN_SCRATCH (SPLIT > 1 && USES_SCRATCH)
 #define CLUSTERED (SPLIT > 1 && !USES_SCRATCH)
+
+#if MEETS_IN_SCRATCH
+DEVICE Result* scratch_sums(const Pointers& p) { return reinterpret_cast<Result*>(p.scratch); }
+#endif
 
 // Every thread of the block calls this first.
 DEVICE void announce_block() {
@@ -44,8 +49,9 @@ class TileResults {
 
   const Pointers& p;
   const Tile& tile;
-  float* const partials = reinterpret_cast<float*>(shared_memory() + PARTIALS_OFFSET);
+  Result* const partials = reinterpret_cast<Result*>(shared_memory() + PARTIALS_OFFSET);
   Epilogue epilogues[BATCH];
+  Result fill;
 
   DEVICE Place place(int pass) const {
     const unsigned pack = pass * THREADS + threadIdx.x;
@@ -70,13 +76,14 @@ class TileResults {
   }
 
   DEVICE void store(const Place& at, const Epilogue& epilogue) const {
-    Pack<float, WIDTH> sums = {};
+    Pack<Result, WIDTH> sums = {};
 #pragma unroll
     for (int layer = 0; layer < LAYERS; ++layer)
       add_pack(sums.lanes, partials + layer * OWNED_ROWS * PITCH + at.shared_offset);
+    if (!MEETS_IN_SCRATCH || tile.part == 0) add_padding(p, tile, at.row, at.column, fill, sums);
 #if MEETS_IN_SCRATCH
     const Index row = (tile.part * GROUPS + tile.group) * ROWS + at.row;
-    store_pack<WIDTH>(p.scratch + row * COLUMNS + at.column, sums);
+    store_pack<WIDTH>(scratch_sums(p) + row * COLUMNS + at.column, sums);
 #else
     epilogue.store(p, result_row(p, tile.group, at.row), result_column(p, tile.group, at.column),
                    sums.lanes);
@@ -88,6 +95,7 @@ class TileResults {
 
   // Call before the main loop, which then hides the latency of bias and residual.
   DEVICE void fetch_epilogue_inputs() {
+    fill = FILL;
     if (FETCH_EARLY) fetch(0);
   }
 
@@ -101,15 +109,16 @@ class TileResults {
   }
 
   // Hands in the sums of two neighbouring columns.
-  DEVICE void put(int warp_layer, unsigned row, int column, float first, float second) {
+  DEVICE void put(int warp_layer, unsigned row, int column, Result first, Result second) {
     if (row >= BLOCK_ROWS || (CLUSTERED && tile.first_row + row >= ROWS)) return;
     const int layer = (CLUSTERED ? tile.part * WARPS_DEEP : 0) + warp_layer;
     const int owned_row = CLUSTERED ? row % OWNED_ROWS : row;
-    float* to = partials + (layer * OWNED_ROWS + owned_row) * PITCH + column;
+    Result* to = partials + (layer * OWNED_ROWS + owned_row) * PITCH + column;
 #if CLUSTERED
-    store_in_block(row / OWNED_ROWS, to, first, second);
+    store_in_block(row / OWNED_ROWS, reinterpret_cast<float*>(to), as_float_bits(first),
+                   as_float_bits(second));
 #else
-    store_pack<2>(to, Pack<float, 2>{{first, second}});
+    store_pack<2>(to, Pack<Result, 2>{{first, second}});
 #endif
   }
 
@@ -138,9 +147,10 @@ KERNEL(THREADS) add_parts(const Arguments given) {
   const Index elements = Index(GROUPS) * ROWS * COLUMNS;
   const Index element = (Index(blockIdx.x) * THREADS + threadIdx.x) * WIDTH;
   if (element >= elements) return;
-  float sums[WIDTH] = {};
+  Result sums[WIDTH] = {};
 #pragma unroll
-  for (int part = 0; part < SPLIT; ++part) add_pack(sums, p.scratch + part * elements + element);
+  for (int part = 0; part < SPLIT; ++part)
+    add_pack(sums, scratch_sums(p) + part * elements + element);
   const Index group = element / COLUMNS / ROWS;
   const Index row = result_row(p, group, element / COLUMNS % ROWS);
   const Index column = result_column(p, group, element % COLUMNS);

@@ -13,7 +13,13 @@ from gputune_flow.kernels.template import Kernel, Knobs, Packing, Table
 from gputune_flow.workloads import DeviceInfo, Launch, Workload
 from gputune_flow.workloads.sizes import ceil_div, largest
 
-SHARED_FILES = ("gemm_operands.cuh", "gemm_operands.py", "gemm_results.cuh", "gemm_results.py")
+SHARED_FILES = (
+    "gemm_operands.cuh",
+    "gemm_operands.py",
+    "gemm_padding.cuh",
+    "gemm_results.cuh",
+    "gemm_results.py",
+)
 SPLITS = (1, 2, 3, 4, 6, 8)  # 8 is the largest cluster that is portable
 # One config or a table of them: the arithmetic here serves both.
 Settings = Mapping[str, Any]

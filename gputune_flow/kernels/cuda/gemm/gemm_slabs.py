@@ -23,10 +23,14 @@ MOST_CONFIGS = 2000  # before the `overlap` knob
 
 @dataclass(frozen=True)
 class SlabPacking:
-    """Weights as [group][slab][column][128 swizzled bytes], whatever the tile."""
+    """Weights as [group][slab][column][128 swizzled bytes], whatever the tile.
+
+    For gemm_padding.cuh, their sums may follow, as [group][tap][column].
+    """
 
     axes: tuple[tuple[int, ...], int, tuple[int, ...]]  # Problem.right_axes
     dtype: str
+    summed_taps: int = 0
 
     def __call__(self, weights: np.ndarray) -> np.ndarray:
         group_axes, column_axis, depth_axes = self.axes
@@ -50,7 +54,10 @@ class SlabPacking:
         for column in range(8):
             swizzled = chunks[:, :, column][..., np.arange(8) ^ column]
             slabs[:, :, :, column] = swizzled.transpose(0, 2, 1, 3)
-        return packed.view(self.dtype)
+        if not self.summed_taps:
+            return packed.view(self.dtype)
+        sums = matrices.reshape(groups, columns, self.summed_taps, -1).sum(-1, np.int32)
+        return np.concatenate([x.view(self.dtype) for x in (packed, sums.swapaxes(1, 2).ravel())])
 
 
 def _round_to_tf32(values: np.ndarray) -> None:
@@ -59,6 +66,9 @@ def _round_to_tf32(values: np.ndarray) -> None:
 
 
 def element_type(workload: Workload) -> str:
+    """In which the tensor cores read the left side."""
+    if workload.inputs[0].itemsize == 1:
+        return workload.inputs[0].dtype
     return "float16" if workload.precision == "fp16" else "float32"
 
 
@@ -66,7 +76,8 @@ def suits_tensor_cores(workload: Workload, device: DeviceInfo) -> bool:
     return (
         gemm_operands.is_product(workload)
         and not gemm_operands.is_depthwise(workload)
-        and workload.precision != "fp32"
+        and (workload.precision != "fp32" or element_type(workload) != "float32")
+        and (workload.inputs[1].constant or not gemm_operands.is_filled(workload))
         and has_tensor_cores(device)
     )
 
@@ -144,7 +155,12 @@ def slab_kernel(
 ) -> Kernel:
     dtype = element_type(workload)
     constants += defines(ELEMENT_TYPE=STORAGE_TYPES[dtype])
-    packing = SlabPacking(Problem.of(workload).right_axes, dtype)
+    problem, summed_taps = Problem.of(workload), 0
+    if gemm_operands.is_filled(workload):
+        summed_taps = gemm_operands.taps(workload)
+        lines = problem.groups * _all_slabs(workload) * ceil_div(problem.columns, 8) * 8
+        constants += defines(TAP_SUMS_OFFSET=(lines + WIDEST_TILE) * LINE_BYTES)
+    packing = SlabPacking(problem.right_axes, gemm_operands.right_type(dtype), summed_taps)
     return gemm_results.tiled_kernel(
         template,
         workload,

@@ -5,7 +5,16 @@
 #include "operands.h"
 #include "gemm_slabs.cuh"
 
+// Integers are multiplied four at a time.
+#if INTEGERS
+typedef Pack<unsigned, 4> Chunk;
+DEVICE void add_product(int& sum, unsigned x, unsigned y) { sum = add_byte_products(sum, x, y); }
+#else
 typedef Pack<Element, CHUNK_DEPTH> Chunk;
+DEVICE void add_product(float& sum, Element x, Element y) { sum += as_float(x) * as_float(y); }
+#endif
+
+constexpr int CHUNK_LANES = sizeof(Chunk) / sizeof(Chunk::lanes[0]);
 constexpr int LAYER_THREADS = BLOCK_COLUMNS / 2 * LINE_CHUNKS, ROUND_SLABS = AHEAD * WARPS_DEEP;
 static_assert(THREADS == LAYER_THREADS * WARPS_DEEP, "a thread has one chunk of two columns");
 
@@ -38,7 +47,7 @@ KERNEL(THREADS) run(const Arguments given) {
   begin_dependent_work();
   results.fetch_epilogue_inputs();
 
-  float sums[BLOCK_ROWS][2] = {};
+  Result sums[BLOCK_ROWS][2] = {};
 #pragma unroll 1
   for (int first = 0; first < PART_SLABS; first += ROUND_SLABS) {
     Chunk values[AHEAD][BLOCK_ROWS];
@@ -56,12 +65,12 @@ KERNEL(THREADS) run(const Arguments given) {
 #pragma unroll
     for (int i = 0; i < AHEAD; ++i) {
 #pragma unroll
-      for (int k = 0; k < CHUNK_DEPTH; ++k)
+      for (int k = 0; k < CHUNK_LANES; ++k)
 #pragma unroll
         for (int row = 0; row < BLOCK_ROWS; ++row)
 #pragma unroll
           for (int j = 0; j < 2; ++j)
-            sums[row][j] += as_float(values[i][row].lanes[k]) * as_float(weights[i][j].lanes[k]);
+            add_product(sums[row][j], values[i][row].lanes[k], weights[i][j].lanes[k]);
       if (PART_SLABS > ROUND_SLABS) fetch(first + ROUND_SLABS, i);
     }
   }
@@ -72,7 +81,7 @@ KERNEL(THREADS) run(const Arguments given) {
 #pragma unroll
     for (int mask = 1; mask < LINE_CHUNKS; mask *= 2)
 #pragma unroll
-      for (float& sum : sums[row]) sum += shuffle_xor(sum, mask);
+      for (Result& sum : sums[row]) sum += shuffle_xor(sum, mask);
     if (chunk == 0) results.put(layer, row, column, sums[row][0], sums[row][1]);
   }
   sync_warp();

@@ -1,4 +1,4 @@
-"""A few rows times constant weights, in float32 arithmetic at the speed of memory."""
+"""A few rows times constant weights, without tensor cores, at the speed of memory."""
 
 from typing import Any
 
@@ -54,8 +54,8 @@ default = occupancy.least_estimated(space, features)
 
 
 def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
-    constants, threads = defines(AHEAD=knobs["ahead"]), _threads(knobs)
-    return gemm_slabs.slab_kernel(NAME, workload, device, knobs, threads, 0, constants)
+    constants = defines(AHEAD=knobs["ahead"], INTEGERS=workload.result_type == "int")
+    return gemm_slabs.slab_kernel(NAME, workload, device, knobs, _threads(knobs), 0, constants)
 
 
 def _threads(knobs: Settings) -> Any:

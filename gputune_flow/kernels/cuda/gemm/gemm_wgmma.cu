@@ -1,5 +1,5 @@
-// Implicit-GEMM conv and matmul for Hopper, in fp16 or tf32, with constant weights. One warp has
-// the copy engine fill a ring of slabs; each warpgroup multiplies 64 rows of the tile with wgmma.
+// Implicit-GEMM conv and matmul for Hopper, with constant weights. One warp has the copy engine
+// fill a ring of slabs; each warpgroup multiplies 64 rows of the tile with wgmma.
 #include "constants.h"
 #include "packs.cuh"
 #include "hopper.cuh"
@@ -87,7 +87,7 @@ DEVICE void compute_tile(const Pointers& p, const Tile& tile, const Ring& ring, 
   const int group_row = group % GROUPS_DOWN * 64;
   const int group_column = group / GROUPS_DOWN * GROUP_COLUMNS;
   const int lane = threadIdx.x % 32;
-  float sums[GROUP_COLUMNS / 2] = {};
+  Result sums[GROUP_COLUMNS / 2] = {};
   // Rows past the tile's end are whatever follows it in memory; their sums are dropped.
   const ChunkAddress left = chunk_address(ring.start) + group_row * LINE_CHUNKS;
   const ChunkAddress right = chunk_address(ring.start) + (BLOCK_ROWS + group_column) * LINE_CHUNKS;
@@ -113,7 +113,7 @@ DEVICE void compute_tile(const Pointers& p, const Tile& tile, const Ring& ring, 
   wait_for_multiplies<0>();
   if (PERSISTENT && lane == 0) send_signal(ring.drained(STAGES - 1));
 #pragma unroll
-  for (float& sum : sums) pin_register(sum);
+  for (Result& sum : sums) pin_register(sum);
 
   results.begin();
   const int row = group_row + threadIdx.x / 32 % 4 * 16 + lane / 4;

@@ -118,6 +118,7 @@ def _left_map(workload: Workload, block_rows: int) -> TensorMap | None:
     if not gemm_slabs.contiguous_sides(workload)[0] or left.span_bytes >= 2**31:
         return None
     slab_depth = LINE_BYTES // left.itemsize
+    dtype = "uint8" if left.itemsize == 1 else left.dtype
 
     def recipe(shape: tuple[Size, ...], strides: list[Size], **window: Any) -> TensorMap | None:
         """Only the slowest axis may vary: what lies past its end makes sums that are dropped."""
@@ -127,7 +128,7 @@ def _left_map(workload: Workload, block_rows: int) -> TensorMap | None:
         whole = ceil_div(left.span_bytes, 16) * 16
         in_bytes = tuple(stride * left.itemsize or whole for stride in as_fixed(strides))
         most = tuple(map(largest, shape))
-        return TensorMap(0, left.dtype, most, in_bytes, (slab_depth, block_rows), **window)
+        return TensorMap(0, dtype, most, in_bytes, (slab_depth, block_rows), **window)
 
     rows = left.permuted(problem.walk.row_axes)
     if left.distinct_bytes < largest(math.prod(left.shape)) * left.itemsize:

@@ -57,13 +57,13 @@ KERNEL(THREADS) run(const Arguments given) {
   begin_dependent_work();
   if (!CONSTANT_WEIGHTS) weights.fetch(p, channel);
 
-  const float nothing = IS_MAX ? MINUS_INFINITY : 0.0f;
-  float results[PIXELS][WIDTH];
+  const Result nothing = IS_MAX ? LOWEST : 0, fill = FILL;
+  Result results[PIXELS][WIDTH];
 #pragma unroll
   for (int i = 0; i < PIXELS; ++i) {
     epilogues[i].load_activations(p, row(i), channel);
 #pragma unroll
-    for (float& result : results[i]) result = nothing;
+    for (Result& result : results[i]) result = nothing;
   }
 
 #pragma unroll UNROLLED_ROWS
@@ -87,10 +87,10 @@ KERNEL(THREADS) run(const Arguments given) {
         const auto pixel = load_pack<IMAGE_ACCESS>(image + offset, CHANNEL_STRIDE);
 #pragma unroll
         for (int lane = 0; lane < WIDTH; ++lane) {
-          const float value = as_float(pixel.lanes[lane]);
-          float& result = results[i][lane];
+          const Result value = widened(pixel.lanes[lane]);
+          Result& result = results[i][lane];
 #if IS_CONV
-          if (inside) result += value * as_float(weight.lanes[lane]);
+          if (inside || FILLED) result += (inside ? value : fill) * widened(weight.lanes[lane]);
 #else
           if (inside) result = IS_MAX ? op_max(result, value) : result + value;
 #endif

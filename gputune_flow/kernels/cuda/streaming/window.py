@@ -9,7 +9,11 @@ import numpy as np
 from gputune_flow.kernels.c_source import STORAGE_TYPES, defines
 from gputune_flow.kernels.cuda import codegen, occupancy
 from gputune_flow.kernels.cuda.codegen import Walk
-from gputune_flow.kernels.cuda.gemm.gemm_operands import is_depthwise, window_constants
+from gputune_flow.kernels.cuda.gemm.gemm_operands import (
+    fill_constants,
+    is_depthwise,
+    window_constants,
+)
 from gputune_flow.kernels.cuda.gemm.gemm_results import Settings
 from gputune_flow.kernels.template import Kernel, Knobs, Table, product, select
 from gputune_flow.workloads import Conv, DeviceInfo, Operand, Pool, Workload
@@ -57,11 +61,14 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     operation, rank = workload.operation, len(workload.shape)
     walk = Walk.along(1, rank, knobs["width"])
     packed = isinstance(operation, Conv) and workload.inputs[1].constant
-    constants = window_constants(workload, _window(workload)) + defines(
+    image = workload.inputs[0]
+    constants = window_constants(workload, _window(workload)) + fill_constants(workload)
+    constants += defines(
+        LOWEST=image.element.lowest if workload.result_type == "int" else -math.inf,
         IMAGES=workload.shape[0],
         CHANNELS=workload.shape[1],
         PIXELS=knobs["pixels"],
-        IMAGE_ACCESS=walk.access(workload.inputs[0]),
+        IMAGE_ACCESS=walk.access(image),
         IS_CONV=isinstance(operation, Conv),
         IS_MAX=isinstance(operation, Pool) and operation.mode == "max",
         CONSTANT_WEIGHTS=packed,

@@ -100,10 +100,24 @@ T read_as(const void* from) {
   return value;
 }
 
-// One of a word's two halves, or its value as the tensor cores read tf32.
-float factor_in(uint32_t word, bool halves, int part) {
-  word = halves ? word >> 16 * part : word & 0xffffe000;
-  return halves ? float(read_as<_Float16>(&word)) : read_as<float>(&word);
+int factors_in_word(Factors type) { return type == TF32 ? 1 : type == HALVES ? 2 : 4; }
+
+// The factors of a word are numbered from its low bits. The tensor cores truncate tf32.
+float factor_in(uint32_t word, Factors type, int part, bool is_right = false) {
+  word >>= 32 / factors_in_word(type) * part;
+  if (type == BYTES) return is_right ? int(int8_t(word)) : int(uint8_t(word));
+  if (type == HALVES) return read_as<_Float16>(&word);
+  word &= 0xffffe000;
+  return read_as<float>(&word);
+}
+
+// Adds to one sum the products of a word from each side.
+void add_products(void* sums, int index, uint32_t left, uint32_t right, Factors type) {
+  for (int part = 0; part < factors_in_word(type); ++part) {
+    const float product = factor_in(left, type, part) * factor_in(right, type, part, true);
+    if (type == BYTES) static_cast<uint32_t*>(sums)[index] += int(product);
+    else static_cast<float*>(sums)[index] += product;
+  }
 }
 
 uintptr_t swizzled(uintptr_t address) { return address ^ (address >> 7 & 7) << 4; }
@@ -200,7 +214,10 @@ void load_warp_matrices(unsigned* to, const void* row, bool transposed) {
   }
 }
 
-void multiply_warp_tile(float* sums, const unsigned* a, unsigned b0, unsigned b1, bool halves) {
+// As the PTX manual lays out m16n8k8, k16 and k32: a row or column is eight words deep. Lane
+// 4 * g + t has words t and t + 4 of column g, and of rows g and g + 8, in the order (g, t),
+// (g + 8, t), (g, t + 4), (g + 8, t + 4). Its sums are columns 2t and 2t + 1 of those rows.
+void multiply_warp_tile(void* sums, const unsigned* a, unsigned b0, unsigned b1, Factors type) {
   const uint32_t own[6] = {a[0], a[1], a[2], a[3], b0, b1};
   const auto& all = exchange(own, sizeof own);
   const int lane = self->thread % WARP;
@@ -208,8 +225,7 @@ void multiply_warp_tile(float* sums, const unsigned* a, unsigned b0, unsigned b1
     for (int word = 0; word < 8; ++word) {
       const uint32_t left = all[lane / 4 * 4 + word % 4][word / 4 * 2 + i / 2];
       const uint32_t right = all[(lane % 4 * 2 + i % 2) * 4 + word % 4][4 + word / 4];
-      for (int part = 0; part <= halves; ++part)
-        sums[i] += factor_in(left, halves, part) * factor_in(right, halves, part);
+      add_products(sums, i, left, right, type);
     }
 }
 
@@ -246,8 +262,9 @@ void copy_voxels(void* to, const TensorMap& map, int channel, int x, int y, int 
       if (!inside) continue;
       const char* from = map.data + at[0] * map.itemsize + at[1] * map.strides[0] +
                          at[2] * map.strides[1] + at[3] * map.strides[2] + at[4] * map.strides[3];
-      const uint32_t bits =
-          map.itemsize == 2 ? read_as<uint16_t>(from) : read_as<uint32_t>(from) + 0x1000;
+      uint32_t bits = 0;
+      memcpy(&bits, from, map.itemsize);
+      if (map.itemsize == 4) bits += 0x1000;
       memcpy(&box[swizzled(line * 128 + byte)], &bits, map.itemsize);
     }
     if ((x += map.steps[0]) < map.shape[1] + map.upper_corner[0]) continue;
@@ -259,19 +276,19 @@ void copy_voxels(void* to, const TensorMap& map, int channel, int x, int y, int 
   copy_bytes(to, box.data(), box.size(), signal);
 }
 
-void start_warpgroup_multiply(float* sums, int count, const char* left, const char* right,
-                              bool halves, bool adds) {
-  const auto element = [=](const char* lines, int line, int k) {
-    const uintptr_t address = swizzled(uintptr_t(lines) + line * 128 + (halves ? k / 2 : k) * 4);
-    return factor_in(read_as<uint32_t>(reinterpret_cast<void*>(address)), halves, k % 2);
+void start_warpgroup_multiply(void* sums, int count, const char* left, const char* right,
+                              Factors type, bool adds) {
+  const auto word_of = [](const char* lines, int line, int word) {
+    const uintptr_t address = swizzled(uintptr_t(lines) + line * 128 + word * 4);
+    return read_as<uint32_t>(reinterpret_cast<void*>(address));
   };
   const int lane = self->thread % WARP, first_row = self->thread / WARP % 4 * 16 + lane / 4;
   self->multiplies.groups.back().push_back([=] {
-    if (!adds) memset(sums, 0, count * sizeof *sums);
+    if (!adds) memset(sums, 0, count * 4);
     for (int i = 0; i < count; ++i)
-      for (int k = 0; k < (halves ? 16 : 8); ++k)
-        sums[i] += element(left, first_row + i / 2 % 2 * 8, k) *
-                   element(right, i / 4 * 8 + lane % 4 * 2 + i % 2, k);
+      for (int word = 0; word < 8; ++word)
+        add_products(sums, i, word_of(left, first_row + i / 2 % 2 * 8, word),
+                     word_of(right, i / 4 * 8 + lane % 4 * 2 + i % 2, word), type);
   });
 }
 
@@ -282,13 +299,13 @@ void start_multiply_across_lines(float* sums, const unsigned* left, const char* 
   float rows[2][16];
   for (int row = 0; row < 2; ++row)
     for (int k = 0; k < 16; ++k)
-      rows[row][k] = factor_in(all[lane / 4 * 4 + k / 2 % 4][k / 8 * 2 + row], true, k % 2);
+      rows[row][k] = factor_in(all[lane / 4 * 4 + k / 2 % 4][k / 8 * 2 + row], HALVES, k % 2);
   self->multiplies.groups.back().push_back([=] {
     for (int i = 0; i < 32; ++i)
       for (int k = 0; k < 16; ++k) {
         const uintptr_t pair = swizzled(uintptr_t(right) + k * 128 + i / 4 * 16 + lane % 4 * 4);
         const uint32_t word = read_as<uint32_t>(reinterpret_cast<void*>(pair));
-        sums[i] += rows[i / 2 % 2][k] * factor_in(word, true, i % 2);
+        sums[i] += rows[i / 2 % 2][k] * factor_in(word, HALVES, i % 2);
       }
   });
 }

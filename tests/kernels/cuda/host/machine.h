@@ -12,6 +12,10 @@ struct TensorMap {
   long itemsize, lines, shape[5], strides[4], steps[3], lower_corner[3], upper_corner[3];
 };
 
+// What the tensor cores multiply. With BYTES the left side is unsigned, the right side signed, and
+// the sums are int32.
+enum Factors { TF32, HALVES, BYTES };
+
 extern "C" {
 extern ThreadIndex threadIdx, blockIdx;
 
@@ -26,9 +30,9 @@ void start_copy(void* to, const void* from, bool valid);
 void commit_copies();
 void land_copies(int groups_still_pending);
 void load_warp_matrices(unsigned* to, const void* row, bool transposed);
-void multiply_warp_tile(float* sums, const unsigned* a, unsigned b0, unsigned b1, bool halves);
-void start_warpgroup_multiply(float* sums, int count, const char* left, const char* right,
-                              bool halves, bool adds);
+void multiply_warp_tile(void* sums, const unsigned* a, unsigned b0, unsigned b1, Factors type);
+void start_warpgroup_multiply(void* sums, int count, const char* left, const char* right,
+                              Factors type, bool adds);
 void start_multiply_across_lines(float* sums, const unsigned* left, const char* right);
 void create_signal(SharedAddress signal, int arrivals);
 void expect_bytes(SharedAddress signal, int bytes);

@@ -7,10 +7,17 @@
 
 typedef unsigned short half_bits;
 
+template <typename First, typename Second>
+constexpr bool IS_SAME = __is_same(First, Second);
+template <typename Element>
+constexpr Factors FACTORS = IS_SAME<Element, unsigned char> ? BYTES
+                            : IS_SAME<Element, half_bits>   ? HALVES
+                                                            : TF32;
+
 extern "C" float fabsf(float), expf(float), logf(float), sqrtf(float), erff(float), tanhf(float),
     sinf(float), cosf(float), floorf(float), ceilf(float), rintf(float), powf(float, float),
     fmaxf(float, float), copysignf(float, float), exp2f(float), log1pf(float),
-    fmodf(float, float), fmaf(float, float, float);
+    fmodf(float, float), fmaf(float, float, float), fminf(float, float);
 
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 inline float fast_exp2(float x) { return exp2f(x); }
@@ -28,6 +35,12 @@ inline unsigned pack_halves(float low, float high) {
 inline unsigned round_to_tf32(float x) {
   const unsigned bits = __builtin_bit_cast(unsigned, x);
   return x == x ? bits + 0x1000 : bits;
+}
+
+inline int add_byte_products(int sum, unsigned left, unsigned right) {
+  for (int shift = 0; shift < 32; shift += 8)
+    sum += (unsigned char)(left >> shift) * (signed char)(right >> shift);
+  return sum;
 }
 
 inline char* shared_memory() { return block_shared_memory(-1); }
@@ -49,9 +62,9 @@ inline void load_matrices(unsigned (&to)[4], const void* row) {
 inline void load_matrices_transposed(unsigned (&to)[4], const void* row) {
   load_warp_matrices(to, row, true);
 }
-template <typename Element>
-void multiply_tile(float (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
-  multiply_warp_tile(sums, a, b0, b1, sizeof(Element) == 2);
+template <typename Element, typename Sum>
+void multiply_tile(Sum (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
+  multiply_warp_tile(sums, a, b0, b1, FACTORS<Element>);
 }
 
 inline void wait_for_previous_kernel() {}
@@ -86,13 +99,14 @@ inline void copy_rows(void* to, const TensorMap& map, int k, int row, SharedAddr
 }
 inline void begin_multiplies() {}
 inline void pin_register(float&) {}
+inline void pin_register(int&) {}
 inline void pin_register(unsigned&) {}
 template <int STILL_PENDING>
 void wait_for_multiplies() { land_multiplies(STILL_PENDING); }
-template <typename Element, bool ADDS = true, int COUNT>
-void multiply_lines(float (&sums)[COUNT], ChunkAddress left, ChunkAddress right) {
+template <typename Element, bool ADDS = true, typename Sum, int COUNT>
+void multiply_lines(Sum (&sums)[COUNT], ChunkAddress left, ChunkAddress right) {
   start_warpgroup_multiply(sums, COUNT, (const char*)(16 * left), (const char*)(16 * right),
-                           sizeof(Element) == 2, ADDS);
+                           FACTORS<Element>, ADDS);
 }
 inline void multiply_across_lines(float (&sums)[32], const unsigned* left, ChunkAddress right) {
   start_multiply_across_lines(sums, left, (const char*)(16 * right));
