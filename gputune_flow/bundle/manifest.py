@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
-from gputune_flow.workloads import Config, DeviceInfo, Launch, Precision
+from gputune_flow.workloads import TARGETS, Config, DeviceInfo, Launch, Precision
 from gputune_flow.workloads.hardware import VNNI
 from gputune_flow.workloads.sizes import Size, Symbol, symbols_in
 
@@ -211,7 +211,12 @@ class Manifest:
     any_shape: Plan | None = None  # the original model as one segment, for all other shapes
     checks: tuple[StoredCheck, ...] = ()
     about: ModelMetadata = field(default_factory=ModelMetadata)
+    floats: Precision | None = None  # of what is not quantised, where `precision` does not say
     format_version: int = FORMAT_VERSION
+
+    @property
+    def float_precision(self) -> Precision:
+        return self.floats or TARGETS[self.device.target].floats_at(self.precision)
 
     @property
     def instruction_set(self) -> str:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _LOG_INTERVAL_SECONDS = 10
 _REFRESHES_PER_SECOND = 4  # drawing shares the cores with the kernels that are being timed
 # A drawing thread would take the interpreter's lock from the runs that these stages time.
-_TIMED_STAGES = ("refining", "benchmarking")
+_TIMED_STAGES = ("choosing precisions", "refining", "benchmarking")
 
 
 class Display:

@@ -49,7 +49,7 @@ class Ratio(Result):
 
 
 class OutputAccuracy(Result):
-    """One output on its worst sample. In int8 and int4, `error` is the samples' mean."""
+    """One output on its worst sample. In int8, int4 and fastest, `error` is the samples' mean."""
 
     name: str
     rule: Rule
@@ -75,6 +75,44 @@ class Accuracy(Result):
         """A wrong output if there is one, else the one with the largest error."""
         verifiable = (output for output in self.outputs if output.rule != "random")
         return max(verifiable, key=lambda output: (not output.correct, output.error), default=None)
+
+
+class LayerEffect(Result):
+    gain: Number  # the share of the latency in floats that it saves, with its conversions
+    harm: Number | None  # the error that it adds alone; not measured without a gain
+
+
+class LayerChoice(Result):
+    name: str  # of its ONNX node
+    precision: Precision
+    effects: dict[Precision, LayerEffect]
+
+
+class MixResult(Result):
+    """One mix of precisions, built from the records. Errors are those of the worst output."""
+
+    layers: dict[Precision, int]  # how many have each; the others are in floats
+    error: Number  # on the held-out samples
+    choosing_error: Number
+    is_within: bool
+    speed: Ratio  # beside the floats; the geometric mean over the shapes
+    slowest_speed: Number  # of one shape
+    is_chosen: bool = False
+
+
+class MixChoice(Result):
+    """What --precision fastest measured and chose."""
+
+    floats: Precision
+    tolerance: Number
+    layers: list[LayerChoice]
+    mixes: list[MixResult]
+
+    def set_aside(self) -> "MixChoice":
+        """For a bundle that ended up in floats after all."""
+        layers = [each.model_copy(update={"precision": self.floats}) for each in self.layers]
+        mixes = [each.model_copy(update={"is_chosen": False}) for each in self.mixes]
+        return self.model_copy(update={"layers": layers, "mixes": mixes})
 
 
 class SetupResult(Result):
@@ -152,7 +190,7 @@ class ShapeResult(Result):
     input_shapes: dict[str, list[int | str | None]]
     verdict: Verdict | None = None  # None where there is no baseline to compare with
     speedup: Ratio | None = None
-    over_floats: Ratio | None = None  # of int8 or int4, beside our own build in floats
+    over_floats: Ratio | None = None  # of a quantised build, beside our own build in floats
     accuracy: Accuracy | None = None
     tuned: Timing | None = None  # the public `run`
     replay: Timing | None = None  # the bare graph replay

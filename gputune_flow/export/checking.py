@@ -64,7 +64,7 @@ def _settings_to_try(usual: SessionSettings, manifest: Manifest) -> Iterator[Ses
     """Settings matter only to segments, which `load` runs in more exact ways than the default."""
     yield usual
     if any(plan.segments for plan in manifest.plans):
-        if usual.on_cuda and manifest.precision == "fp32":
+        if usual.on_cuda and manifest.float_precision == "fp32":
             yield (usual := replace(usual, tf32=False))
         yield replace(usual, optimize=False)
 

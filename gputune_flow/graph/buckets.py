@@ -10,6 +10,7 @@ from types import MappingProxyType
 import numpy as np
 
 from gputune_flow.graph.lowering import lower
+from gputune_flow.graph.mix import Mix
 from gputune_flow.graph.program import KernelStep, Pointer, Program, Step
 from gputune_flow.mapped import release_all
 from gputune_flow.source.model import SourceModel, Variant
@@ -44,7 +45,7 @@ class Bucket:
 def lower_buckets(
     source: SourceModel,
     target: TargetName,
-    precision: Precision,
+    precision: Precision | Mix,
     refused: Mapping[Variant, Mapping[str, str]] = MappingProxyType({}),
 ) -> tuple[Bucket, ...]:
     """`refused` names nodes for ONNX Runtime, each with a reason."""

@@ -10,10 +10,11 @@ from gputune_flow.graph.codes import stored_types
 from gputune_flow.graph.fusion.emit import Emitter
 from gputune_flow.graph.fusion.float16_safety import Float16Safety
 from gputune_flow.graph.fusion.grouping import fuse
+from gputune_flow.graph.mix import SWITCHES, Mix
 from gputune_flow.graph.nodes import Node
 from gputune_flow.graph.passes import simplify
-from gputune_flow.graph.passes.fewer_bits import to_int4, to_int8
-from gputune_flow.graph.program import Program
+from gputune_flow.graph.passes.fewer_bits import with_fewer_bits
+from gputune_flow.graph.program import Program, Tensor
 from gputune_flow.graph.translate import translate
 from gputune_flow.source.calibration import extremes_in
 from gputune_flow.workloads import TARGETS, Precision, TargetName
@@ -24,7 +25,7 @@ _STORAGE_TYPES = {"float": "float32", "int": "int64", "bool": "bool"}
 def lower(
     model: ir.Model,
     target: TargetName,
-    precision: Precision,
+    precision: Precision | Mix,
     refused: Mapping[str, str] = MappingProxyType({}),
 ) -> Program:
     """`refused` names nodes for ONNX Runtime, each with a reason. `model` is not changed.
@@ -33,14 +34,12 @@ def lower(
     """
     products = TARGETS[target].quantized_products
     flow = simplify(translate(model, refused, products), products)
-    if precision == "int8":
-        flow = to_int8(flow, extremes_in(model), products)
-    elif precision == "int4":
-        flow = to_int4(flow, products)
+    mix = precision if isinstance(precision, Mix) else Mix.uniform(target, precision)
+    if mix.quantizes:
+        flow = with_fewer_bits(flow, mix, extremes_in(model), products)
     units, nodes = fuse(flow)
-    precision = TARGETS[target].floats_at(precision)
     code_types = stored_types(nodes)
-    ranges = Float16Safety(nodes) if precision == "fp16" else None
+    ranges = Float16Safety(nodes) if mix.floats == "fp16" else None
 
     def storage_type(node: Node) -> str:
         if node in code_types:
@@ -48,4 +47,6 @@ def lower(
         return "float16" if ranges and ranges.is_ordinary(node) else _STORAGE_TYPES[node.type]
 
     inputs = [tensors.describe(value) for value in model.graph.inputs]
-    return Emitter(units, nodes, storage_type, precision).program(inputs)
+    if mix.switches:
+        inputs.append(Tensor(SWITCHES, "tensor(bool)", "bool", (len(mix.switches),), None))
+    return Emitter(units, nodes, storage_type, mix.floats).program(inputs)

@@ -27,7 +27,7 @@ class Baselines:
         announce: Callable[[str], None],
     ) -> None:
         asked, source = extracted.options, extracted.source
-        precision = spec.traits.floats_at(extracted.precision)
+        precision = extracted.mix.floats
         self._memory = BaselineMemory(source, precision, bool(asked.inputs), open_device(spec).info)
         self._skipped = frozenset() if afresh else self._memory.losers()
         self._cases, self._announce = groundwork.cases, announce

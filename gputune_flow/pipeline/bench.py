@@ -17,6 +17,7 @@ from gputune_flow.evaluation.results import ShapeResult
 from gputune_flow.evaluation.timing.race import race, untimed_result
 from gputune_flow.evaluation.timing.throughput import measure_throughput
 from gputune_flow.graph.buckets import lower_buckets
+from gputune_flow.graph.mix import Mix
 from gputune_flow.options import ModelOptions
 from gputune_flow.ort.sessions import import_onnxruntime
 from gputune_flow.pipeline.benchmark import UntunedBuild
@@ -25,6 +26,7 @@ from gputune_flow.pipeline.report import make_report
 from gputune_flow.report import Report
 from gputune_flow.runtime.engine import load_engine
 from gputune_flow.source import SourceModel, load_source
+from gputune_flow.source.calibration import CALIBRATED
 from gputune_flow.workloads import Precision
 
 
@@ -51,10 +53,10 @@ def bench(
         screened: Screened = [(case, Screening(case.limits)) for case in stored]
         untuned, notes = None, []
         if source:
-            floats = spec.traits.floats_at(manifest.precision)
+            floats = manifest.float_precision
             baselines = stack.enter_context(BaselineSearch(source, spec, floats))
             screened = baselines.start(lambda: _fresh_cases(source, floats, stored, inputs))()
-            if profile and manifest.precision == "int8":
+            if profile and manifest.precision in CALIBRATED:
                 notes = ["The untuned build was not timed: it would need the calibration."]
             elif profile:
                 build = UntunedBuild(_extracted(source, manifest), spec, manifest)
@@ -124,8 +126,9 @@ def _extracted(source: SourceModel, manifest: Manifest) -> Extracted:
     target, precision = manifest.device.target, manifest.precision
     segments = (segment for plan in manifest.plans for segment in plan.segments)
     refused = {node.name: node.reason for segment in segments for node in segment.nodes}
-    buckets = lower_buckets(source, target, precision, dict.fromkeys(source.variants, refused))
+    mix = Mix.uniform(target, precision)
+    buckets = lower_buckets(source, target, mix, dict.fromkeys(source.variants, refused))
     options = ModelOptions(
         model=source.location, target=target, precision=precision, tolerance=None
     )
-    return Extracted(options, source, target, "as in the bundle", precision, buckets, ())
+    return Extracted(options, source, target, "as in the bundle", precision, mix, buckets, ())

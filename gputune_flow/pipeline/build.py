@@ -77,6 +77,7 @@ def assemble(
         features=(*[RANGES] * has_ranges, *sorted(features)),
         about=_metadata(extracted),
         copier=copier,
+        floats=None if extracted.mix.floats == extracted.precision else extracted.mix.floats,
     )
     if len(plans) > 1 or has_ranges or extracted.options.any_shape:
         manifest = _with_varying_shapes(manifest, extracted, blobs)

@@ -5,10 +5,12 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 
 from gputune_flow.bundle.archive import BUNDLE_NAME
+from gputune_flow.graph.mix import Mix
 from gputune_flow.options import TuningOptions
 from gputune_flow.pipeline.baselines import Baselines
 from gputune_flow.pipeline.benchmark import UntunedBuild, benchmark
 from gputune_flow.pipeline.build import assemble
+from gputune_flow.pipeline.choose import choose
 from gputune_flow.pipeline.compete import compete
 from gputune_flow.pipeline.extract import Extracted
 from gputune_flow.pipeline.float_twin import beside_floats
@@ -21,12 +23,14 @@ from gputune_flow.pipeline.report import (
     search_warnings,
     summarise_tuning,
 )
+from gputune_flow.pipeline.tune import tune_the_rest
 from gputune_flow.pipeline.verify import Verified, verify_build
 from gputune_flow.pipeline.write import write_outputs, write_verified
 from gputune_flow.report import Report
 from gputune_flow.search.summary import ShardSummary
 from gputune_flow.workloads import DeviceSpec
-from gputune_flow.workloads.hardware import QUANTIZED_PRECISIONS
+
+_MIX_MISSED = "With its final configs the chosen mix missed the tolerance, so all is in floats."
 
 
 def run_build(
@@ -47,13 +51,24 @@ def run_build(
     with ExitStack() as stack:
         groundwork = groundwork or stack.enter_context(closing(Groundwork(extracted, seed)))
         groundwork.begin_the_truth()
+        seconds = refine_seconds(tuning_options, extracted, search_seconds(summaries))
+        searched, choice = extracted.tasks, None
+        if extracted.precision == "fastest":
+            extracted, choice = choose(extracted, spec, groundwork.cases(), afresh, announce)
+            if tuning_options:
+                announce("tuning the chosen mix")
+                rest = tune_the_rest(extracted.tasks, searched, spec, tuning_options)
+                summaries = [*summaries, *rest]
         baselines = Baselines(extracted, spec, groundwork, afresh, announce)
         stack.enter_context(baselines.search)
         announce("refining")
-        seconds = refine_seconds(tuning_options, extracted, search_seconds(summaries))
         refined = refine(extracted, spec, tuning_options, seconds)
         refined, verified, untuned = _built(refined, spec, baselines, announce)
         shapes, notes = verified.shapes, baselines.notes
+        if choice and extracted.mix.quantizes and not verified.is_correct:
+            floats = refine(extracted.in_mix(Mix(choice.floats)), spec, None, 0)
+            refined, verified, untuned = _built(floats, spec, baselines, announce)
+            shapes, notes, choice = verified.shapes, [_MIX_MISSED, *notes], choice.set_aside()
         if verified.is_correct:
             write_verified(verified, out / BUNDLE_NAME)  # now, in case the benchmark is stopped
         if verified.is_correct and extracted.options.benchmark:
@@ -62,12 +77,19 @@ def run_build(
             notes = [*contest, *(untuned.notes if untuned else ()), *notes]
             if winner is not verified:
                 write_verified(verified := winner, out / BUNDLE_NAME)
-            elif extracted.precision in QUANTIZED_PRECISIONS:
+            if _runs_quantized_layers(refined.extracted, verified):
                 shapes = beside_floats(refined.extracted, verified, shapes)
     notes = [*refined.extracted.notes, *notes]
     report = make_report(verified.loaded, shapes, notes, list(search_warnings(summaries)))
-    tuning = summarise_tuning(tuning_options, summaries, refined)
-    return write_outputs(verified, report.model_copy(update={"tuning": tuning}), out)
+    tuning = summarise_tuning(tuning_options, summaries, refined, len(searched))
+    if choice and not any(plan.kernels for plan in verified.bundle.manifest.plans):
+        choice = choice.set_aside()
+    return write_outputs(verified, report.model_copy(update={"tuning": tuning, "mix": choice}), out)
+
+
+def _runs_quantized_layers(extracted: Extracted, verified: Verified) -> bool:
+    """Where the kernels lost, the bundle has ONNX Runtime run the float model."""
+    return extracted.mix.quantizes and any(plan.kernels for plan in verified.bundle.manifest.plans)
 
 
 def _built(
@@ -85,7 +107,7 @@ def _built(
     if not (verified.is_correct or is_benchmarked):  # ONNX Runtime's own error may raise the limits
         verified = verify_build(bundle, spec, baselines.start()())
     # A repair would make fewer bits right by running the model in floats.
-    if verified.is_correct or refined.extracted.precision in QUANTIZED_PRECISIONS:
+    if verified.is_correct or refined.extracted.mix.quantizes:
         return refined, verified, untuned
     announce("repairing")
     return *repair(refined, verified), None

@@ -17,7 +17,7 @@ from gputune_flow.evaluation.loaded_bundle import LoadedBundle
 from gputune_flow.evaluation.results import ShapeResult
 from gputune_flow.evaluation.timing.race import is_correct, untimed_result
 from gputune_flow.evaluation.timing.two_bundles import speed_beside
-from gputune_flow.graph.buckets import Bucket, lower_buckets
+from gputune_flow.graph.buckets import Bucket
 from gputune_flow.graph.partition import nodes_between
 from gputune_flow.graph.whole_model import whole_program
 from gputune_flow.pipeline.benchmark import benchmark
@@ -104,7 +104,7 @@ class _Contest:
             reasons = {node.name: node.reason for node in bucket.program.fallback_nodes}
             between = nodes_between(bucket.variant.model.graph, reasons)
             refused[bucket.variant] = dict.fromkeys(between, _JOINED) | reasons
-        joined = lower_buckets(extracted.source, extracted.target, extracted.precision, refused)
+        joined = extracted.refusing(refused).buckets
         bundle = self._assembled([x for x in joined if x.variant.label in self.labels])
         return with_settled_segments(bundle, self.first.loaded.engine.spec, self.first.screened)
 

@@ -1,8 +1,10 @@
 """The first stage: from what the user asked for to programs and their tasks."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
+from typing import get_args
 
 import onnx_ir as ir
 
@@ -10,10 +12,16 @@ from gputune_flow.devices.selection import choose_target
 from gputune_flow.errors import BadInputError, brief
 from gputune_flow.evaluation.accuracy.rules import QUANTIZED_LIMITS
 from gputune_flow.graph.buckets import Bucket, distinct_tasks, lower_buckets
-from gputune_flow.graph.program import Program
+from gputune_flow.graph.mix import Mix
+from gputune_flow.graph.program import KernelStep, Program
 from gputune_flow.options import ModelOptions
-from gputune_flow.source import SourceModel, load_source, user_inputs
-from gputune_flow.source.calibration import calibrate, require_real_samples, share_samples
+from gputune_flow.source import SourceModel, Variant, load_source, user_inputs
+from gputune_flow.source.calibration import (
+    calibrate,
+    extremes_in,
+    require_real_samples,
+    share_samples,
+)
 from gputune_flow.workloads import TARGETS, Precision, TargetName, Task
 from gputune_flow.workloads.hardware import QUANTIZED_PRECISIONS
 
@@ -27,12 +35,23 @@ class Extracted:
     target: TargetName
     target_reason: str
     precision: Precision
+    mix: Mix  # what the buckets were lowered in
     buckets: tuple[Bucket, ...]
     notes: tuple[str, ...]  # for the user to read; the source's own are among them
+    # Until `fastest` has chosen, `buckets` are in floats, and these in each quantised precision.
+    rivals: Mapping[Precision, tuple[Bucket, ...]] = field(default_factory=dict)
 
     @cached_property
     def tasks(self) -> tuple[Task, ...]:
-        return tuple(distinct_tasks(self.buckets))
+        return tuple(distinct_tasks(chain(self.buckets, *self.rivals.values())))
+
+    def in_mix(self, mix: Mix) -> "Extracted":
+        buckets = self.buckets if mix == self.mix else lower_buckets(self.source, self.target, mix)
+        return replace(self, mix=mix, buckets=buckets, rivals={})
+
+    def refusing(self, refused: Mapping[Variant, Mapping[str, str]]) -> "Extracted":
+        """Lowered again, with these nodes left to ONNX Runtime, each for its reason."""
+        return replace(self, buckets=lower_buckets(self.source, self.target, self.mix, refused))
 
     @property
     def programs(self) -> list[Program]:
@@ -43,17 +62,18 @@ def extract(options: ModelOptions) -> Extracted:
     """Raises BadInputError. It needs no device when the target is named."""
     target, reason = choose_target(options.target)
     if options.precision and not TARGETS[target].takes(options.precision):
-        raise BadInputError(_refusal(options.precision, reason))
+        raise BadInputError(_refusal(options.precision, target, reason))
     source = load_source(options.model, options.shape, options.dim, options.traffic, options.inputs)
     notes = list(source.notes)
     precision = options.precision or _default_precision(source, target)
-    if precision in QUANTIZED_PRECISIONS:
+    if precision in QUANTIZED_LIMITS:
         notes.append(_prepare_to_quantize(source, options, precision))
     for label, variants in source.by_label.items() if options.inputs else ():
         if not any(user_inputs(source, variant, options.inputs) for variant in variants):
             notes.append(f"No sample fits {brief(label)}, so it is checked on random inputs.")
-    buckets = lower_buckets(source, target, precision)
-    if precision in QUANTIZED_PRECISIONS and not _has_products_in(buckets, precision):
+    mix = Mix.uniform(target, precision)
+    buckets = lower_buckets(source, target, mix)
+    if precision in QUANTIZED_PRECISIONS and not any(_products_in(buckets, precision)):
         kinds = "conv or matmul" if precision == "int8" else "matmul"
         raise BadInputError(
             f"--precision {precision} changes nothing: the model has no {kinds} with weights that "
@@ -61,18 +81,31 @@ def extract(options: ModelOptions) -> Extracted:
         )
     if not any(x.kind in _HEAVY_KINDS for each in buckets for x in each.program.workloads):
         notes.append("The model has no conv or matmul that can be tuned, so expect little gain.")
-    return Extracted(options, source, target, reason, precision, buckets, tuple(notes))
+    others = TARGETS[target].quantized_precisions if precision == "fastest" else ()
+    rivals = {each: lower_buckets(source, target, each) for each in others}
+    return Extracted(options, source, target, reason, precision, mix, buckets, tuple(notes), rivals)
 
 
-def _refusal(precision: Precision, reason: str) -> str:
-    if precision in QUANTIZED_PRECISIONS:
-        return (
-            f"--precision {precision} has kernels only for the CPU, and the target is the GPU "
-            f"({reason}). Use --precision fp16, or --target cpu."
-        )
+def quantized_layers(extracted: Extracted, *precisions: Precision) -> list[str]:
+    """Those that one of these rivals quantises and the model itself does not, in running order."""
+    models = (variant.model for variant in extracted.source.variants)
+    layers = list(dict.fromkeys(name for model in models for name in extremes_in(model)))
+
+    def among(buckets: Sequence[Bucket], precision: Precision) -> set[str | None]:
+        steps = _products_in(buckets, precision)  # each may also convert for a later layer
+        return {next((name for name in layers if name in step.nodes), None) for step in steps}
+
+    found = (among(extracted.rivals[x], x) - among(extracted.buckets, x) for x in precisions)
+    quantized = set().union(*found)
+    return [name for name in layers if name in quantized]
+
+
+def _refusal(precision: Precision, target: TargetName, reason: str) -> str:
+    taken = ", ".join(each for each in get_args(Precision) if TARGETS[target].takes(each))
+    others = " or ".join(f"--target {name}" for name, x in TARGETS.items() if x.takes(precision))
     return (
-        f"--precision {precision} needs a GPU, and the target is the CPU ({reason}), "
-        "which computes in fp32. Leave --precision out."
+        f"--precision {precision} needs {others}. The target is {target} ({reason}), which has no "
+        f"kernels for it, and takes {taken}."
     )
 
 
@@ -90,9 +123,10 @@ def _prepare_to_quantize(source: SourceModel, options: ModelOptions, precision: 
     )
 
 
-def _has_products_in(buckets: Sequence[Bucket], precision: Precision) -> bool:
-    workloads = (x for each in buckets for x in each.program.workloads if x.kind in _HEAVY_KINDS)
-    return any(x.inputs[1].dtype == QUANTIZED_PRECISIONS[precision] for x in workloads)
+def _products_in(buckets: Sequence[Bucket], precision: Precision) -> Iterator[KernelStep]:
+    steps = (x for each in buckets for x in each.program.steps if isinstance(x, KernelStep))
+    products = (step for step in steps if step.workload.kind in _HEAVY_KINDS)
+    return (x for x in products if x.workload.inputs[1].dtype == QUANTIZED_PRECISIONS[precision])
 
 
 def _default_precision(source: SourceModel, target: TargetName) -> Precision:

@@ -27,7 +27,8 @@ class Groundwork:
         self._cases: Future[list[Case]] | None = None
         self.files = RewrittenFiles(source, side_by_side=self._on_gpu)
         if self._on_gpu and asked.benchmark:
-            self.files.begin(rewrites_for(source.variants[0].model.graph, precision == "fp16"))
+            graph = source.variants[0].model.graph
+            self.files.begin(rewrites_for(graph, extracted.mix.floats == "fp16"))
 
     def begin_the_truth(self) -> None:
         """Not at once, since making its session holds up this process's other threads."""

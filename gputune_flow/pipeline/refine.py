@@ -4,13 +4,13 @@ import hashlib
 import time
 from collections import defaultdict
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 from gputune_flow.bundle.blobs import MemoryBlobs
 from gputune_flow.devices.device import open_device
 from gputune_flow.errors import GputuneError
-from gputune_flow.graph.buckets import Bucket, distinct_tasks, lower_buckets
+from gputune_flow.graph.buckets import Bucket, distinct_tasks
 from gputune_flow.graph.program import KernelStep, Program
 from gputune_flow.kernels.catalog import default_config
 from gputune_flow.measure.compile_pool import CompilePool
@@ -113,7 +113,8 @@ class _Chooser:
     ) -> PassResult:
         tasks = distinct_tasks([bucket])
         start = {task.workload.key: alone[task.workload.key] for task in tasks}
-        structure = _structure(bucket.program, self.extracted.precision)
+        mix = self.extracted.mix
+        structure = structure_of(bucket.program, mix.other_layers or mix.floats)
         basis = records_basis(tasks, self.device)
         with open_store() as store:
             stored = store.model_choice(structure, self.device.key)
@@ -156,7 +157,7 @@ class _Chooser:
         points = sorted(variant.points(bucket.box), key=volume)
         feed = inputs_at(variant, points[len(points) // 2], given[:1], seed)
         try:
-            model = LiveModel(bucket, *self._shared, start, self.spec, extracted.precision, feed)
+            model = LiveModel(bucket, *self._shared, start, self.spec, extracted.mix.floats, feed)
         except (SegmentError, SessionError):  # the build moves that segment, or reports it
             return None
         return whole_model_pass(model, start, resumed, rankings, deadline)
@@ -176,7 +177,7 @@ def _heaviest_first(tasks: list[Task], device: DeviceInfo) -> dict[str, Ranking]
     return {task.workload.key: rankings[task] for task in ordered}
 
 
-def _structure(program: Program, precision: Precision) -> str:
+def structure_of(program: Program, precision: Precision) -> str:
     """The same for the same graph and shapes, whatever its weights and names."""
     digest = hashlib.sha256(precision.encode())
     writers: dict[int, list[int]] = defaultdict(list)
@@ -207,6 +208,5 @@ def _without_unworkable_tasks(extracted: Extracted, device: DeviceInfo) -> Extra
                 f"ONNX Runtime cannot take over a step, and {next(iter(unworkable.values()))}. "
                 "Run `gputune doctor`, then tune again with --retune."
             )
-        buckets = lower_buckets(source, extracted.target, extracted.precision, refused)
-        extracted = replace(extracted, buckets=buckets)
+        extracted = extracted.refusing(refused)
     return extracted

@@ -8,7 +8,6 @@ from functools import partial
 from gputune_flow.errors import GputuneError
 from gputune_flow.evaluation.accuracy.second_opinions import LAST_BIT, in_float64, with_own_noise
 from gputune_flow.evaluation.baseline.search import Screened
-from gputune_flow.graph.buckets import lower_buckets
 from gputune_flow.pipeline.build import assemble
 from gputune_flow.pipeline.refine import Refined
 from gputune_flow.pipeline.verify import Verified, verify_as_it_is, verify_build
@@ -36,7 +35,7 @@ def _by_a_second_opinion(refined: Refined, failed: Verified) -> tuple[Refined, V
     if (verified := check(screened)).is_correct:
         note = "The model magnifies rounding, so its limits are twice its own noise."
         return _noted(refined, note), verified
-    if refined.extracted.precision != "fp32":
+    if refined.extracted.mix.floats != "fp32":
         return None
     screened = [(in_float64(path, case) or case, each) for case, each in failed.screened]
     if (verified := check(screened)).is_correct:
@@ -72,8 +71,7 @@ def _attempt(
     reasons = {x.name: x.reason for program in extracted.programs for x in program.fallback_nodes}
     reasons |= dict.fromkeys(names, _AFTER_IT) | {names[0]: _FIRST_WRONG}
     refused = dict.fromkeys(extracted.source.variants, reasons)
-    buckets = lower_buckets(extracted.source, extracted.target, extracted.precision, refused)
-    changed = replace(refined, extracted=replace(extracted, buckets=buckets), choices={})
+    changed = replace(refined, extracted=extracted.refusing(refused), choices={})
     try:
         verified = verify_build(
             assemble(changed.extracted, spec, changed.configs), spec, failed.screened

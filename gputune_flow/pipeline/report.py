@@ -14,10 +14,9 @@ from gputune_flow.pipeline.tune import time_budget
 from gputune_flow.report.model import DeviceSummary, DeviceTime, Ranking, Report, TaskRow, Tuning
 from gputune_flow.search.similarity import cluster_tasks, similarity_graph
 from gputune_flow.search.summary import ShardSummary
-from gputune_flow.workloads import TARGETS, Precision, Task, Workload
-from gputune_flow.workloads.hardware import QUANTIZED_PRECISIONS
+from gputune_flow.workloads import Task, Workload
+from gputune_flow.workloads.hardware import FLOATS_BY_EXACTNESS, QUANTIZED_PRECISIONS
 
-_BY_EXACTNESS: tuple[Precision, ...] = ("fp16", "tf32", "fp32")
 _NOISY = 2.0  # p95 over the median
 _PROVES_LITTLE = 0.5  # as a limit; an output of zeros has an error of 1
 _BUSY = 0.1  # the share of the time spent waiting for a core
@@ -167,14 +166,14 @@ def _cpu_segment_warnings(manifest: Manifest) -> Iterator[str]:
 
 
 def _shape_warnings(shape: ShapeResult, manifest: Manifest) -> Iterator[str]:
-    asked = TARGETS[manifest.device.target].floats_at(manifest.precision)
-    baseline, label = shape.baseline, brief(shape.label)
+    asked = manifest.float_precision
+    baseline, label, exactness = shape.baseline, brief(shape.label), FLOATS_BY_EXACTNESS.index
     if shape.verdict == "incorrect" and manifest.precision in QUANTIZED_PRECISIONS:
         yield (
             f"In {manifest.precision}, {label} is further from the float model than allowed. Use a "
             "higher --precision, or a --tolerance that you can accept."
         )
-    if baseline and _BY_EXACTNESS.index(baseline.precision) > _BY_EXACTNESS.index(asked):
+    if baseline and exactness(baseline.precision) > exactness(asked):
         yield (
             f"No ONNX Runtime set-up is correct in {asked} for {label}, so the baseline "
             f"runs in {baseline.precision}."
@@ -213,6 +212,7 @@ def summarise_tuning(
     options: TuningOptions | None,
     summaries: Sequence[ShardSummary],
     refined: Refined,
+    task_count: int,
 ) -> Tuning:
     if options is None:
         return Tuning()
@@ -221,9 +221,7 @@ def summarise_tuning(
     whole = {
         "new_trials": search.new_trials + refined.new_trials,
         "seconds": search.seconds + refined.seconds,
-        "budget_seconds": time_budget(
-            options, refined.extracted.target, len(refined.extracted.tasks)
-        ),
+        "budget_seconds": time_budget(options, refined.extracted.target, task_count),
         "seconds_by_activity": search.seconds_by_activity | {"whole model": refined.seconds},
         "whole_model_gain": before / after if before and after else None,
     }

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 
+from gputune_flow.devices.cpu.processor import usable_threads
 from gputune_flow.devices.selection import disturbances
 from gputune_flow.kernels.compile_cache import compiler_version
 from gputune_flow.measure.device_process import DeviceFaultError
@@ -17,6 +18,8 @@ from gputune_flow.search.shard import Shard, ShardSettings
 from gputune_flow.search.summary import Progress, ShardSummary
 from gputune_flow.search.trainer import Trainer
 from gputune_flow.workloads import DeviceSpec, TargetName, Task
+
+_SHARE_FOR_THE_REST = 0.25  # of the time budget, and on top of it
 
 
 def time_budget(options: TuningOptions, target: TargetName, task_count: int) -> float:
@@ -94,6 +97,18 @@ def tune_shard(
             }
     summary.seconds = time.monotonic() - started
     return summary
+
+
+def tune_the_rest(
+    tasks: Sequence[Task], searched: Sequence[Task], spec: DeviceSpec, options: TuningOptions
+) -> list[ShardSummary]:
+    """A mix of precisions has tasks where two of them meet, which the first search did not."""
+    known = {task.workload for task in searched}
+    if not (new := [task for task in tasks if task.workload not in known]):
+        return []
+    seconds = _SHARE_FOR_THE_REST * time_budget(options, spec.target, len(searched))
+    options = options.model_copy(update={"time_budget": seconds})
+    return [tune_shard(new, spec, options, usable_threads(), model_tasks=tasks)]
 
 
 def _diagnosis(spec: DeviceSpec, summary: ShardSummary, error: DeviceFaultError) -> str:

@@ -24,6 +24,7 @@ from gputune_flow.release.versions import folder_name
 from gputune_flow.source.fetch import is_remote, locate, public_location
 from gputune_flow.source.shapes import flags
 from gputune_flow.source.shapes.derived import derived_size
+from gputune_flow.workloads import Precision
 
 FORMAT_VERSION = 1
 DEFAULT_FILE = "models/nightly.yaml"
@@ -136,9 +137,7 @@ class NightlyEntry(_Section):
     model: _Location
     name: str = ""
     target: Annotated[Literal["auto", "cuda", "cpu"], BeforeValidator(_lower)] = "auto"
-    precision: Annotated[
-        Literal["auto", "fp32", "tf32", "fp16", "int8", "int4"], BeforeValidator(_lower)
-    ] = "auto"
+    precision: Annotated[Literal["auto", Precision], BeforeValidator(_lower)] = "auto"
     shape: Annotated[tuple[str, ...], BeforeValidator(_shapes)] = ()
     dim: Annotated[tuple[str, ...], BeforeValidator(_dims)] = ()
     traffic: _Location = ""

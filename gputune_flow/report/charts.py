@@ -15,7 +15,14 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from gputune_flow.report.document import BarChart, Chart, LineChart, NetworkChart, printable
+from gputune_flow.report.document import (
+    BarChart,
+    Chart,
+    CurveChart,
+    LineChart,
+    NetworkChart,
+    printable,
+)
 
 _WIDTH_INCHES, _NARROW_INCHES = 7.0, 3.3  # the second is a phone's column, so text keeps its size
 _OURS, _OURS_FAINT = "#1f6feb", "#a5c8fa"
@@ -71,6 +78,8 @@ def data_uri(chart: Chart, narrow: bool = False) -> str:
                 _draw_bars(axes, chart, narrow)
             case LineChart():
                 _draw_lines(axes, chart, width)
+            case CurveChart():
+                _draw_curve(axes, chart)
             case NetworkChart():
                 _draw_network(axes, chart, width)
         image = io.BytesIO()
@@ -120,6 +129,18 @@ def _draw_lines(axes: Axes, chart: LineChart, width: float) -> None:
     ticks = positions[:: -math.ceil(len(positions) / int(width * _TICKS_PER_INCH))]
     axes.set_xticks(ticks, [printable(chart.positions[tick]) for tick in ticks], fontsize=9)
     axes.set_ylim(0, axes.get_ylim()[1] * 1.1)
+    axes.grid(axis="y", color=_RULE, linewidth=0.6)
+    axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderpad=0)
+
+
+def _draw_curve(axes: Axes, chart: CurveChart) -> None:
+    errors, speeds = [x.error for x in chart.points], [x.speed for x in chart.points]
+    axes.plot(errors, speeds, "o-", color=_THEIRS, markersize=4)
+    for point in (each for each in chart.points if each.strong):
+        axes.plot(point.error, point.speed, "o", color=_OURS, markersize=9, label="Chosen")
+    axes.axvline(chart.limit, color=_THEIRS, linestyle="--", linewidth=0.9, label="Tolerance")
+    axes.yaxis.set_major_formatter("{x:.2f}x")
+    axes.locator_params(nbins=4)
     axes.grid(axis="y", color=_RULE, linewidth=0.6)
     axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2, borderpad=0)
 

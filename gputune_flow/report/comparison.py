@@ -6,7 +6,7 @@ from datetime import datetime
 from rich.console import RenderableType
 
 from gputune_flow.evaluation.results import Number, Result, ShapeResult, Timing, Verdict
-from gputune_flow.report import details, figures, sections
+from gputune_flow.report import details, figures, precisions, sections
 from gputune_flow.report.document import Block, Facts, LineChart, Paragraph, Section, Table
 from gputune_flow.report.figures import counted, number, times
 from gputune_flow.report.model import Report
@@ -173,6 +173,8 @@ def main_sections(report: Report, earlier: Sequence[Report]) -> list[Section]:
         *sections.shapes_overview(report),
         *sections.latency(report),
         *sections.accuracy(sections.accuracy_by_shape(report)),
+        *precisions.mixes(report),
+        *precisions.layers(report),
         *history(report, earlier),
         *details.heavy_hitters(report),
         *details.throughput(report),

@@ -68,6 +68,20 @@ class LineChart:
 
 
 @dataclass(frozen=True)
+class CurvePoint:
+    error: float
+    speed: float
+    strong: bool
+
+
+@dataclass(frozen=True)
+class CurveChart:
+    title: str
+    points: Sequence[CurvePoint]
+    limit: float  # on the error
+
+
+@dataclass(frozen=True)
 class NetworkNode:
     label: str
     weight: float
@@ -81,7 +95,7 @@ class NetworkChart:
     edges: Sequence[tuple[str, str]]
 
 
-Chart = BarChart | LineChart | NetworkChart
+Chart = BarChart | LineChart | CurveChart | NetworkChart
 Block = Paragraph | Table | Facts | Chart
 
 

@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError, computed_field
 from gputune_flow.bundle.manifest import Fallback, Source
 from gputune_flow.errors import BadInputError
 from gputune_flow.evaluation.results import (
+    MixChoice,
     Number,
     PeerTiming,
     Resources,
@@ -83,6 +84,7 @@ class Report(Result):
     bundle: str | None  # None where nothing was published
     shapes: list[ShapeResult] = Field(min_length=1)
     tuning: Tuning = Tuning()
+    mix: MixChoice | None = None  # with --precision fastest
     tasks: list[TaskRow] = Field(default_factory=list)  # the heaviest first
     similar_tasks: list[tuple[str, str]] = Field(
         default_factory=list

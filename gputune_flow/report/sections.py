@@ -125,17 +125,17 @@ def latency(report: Report) -> Iterator[Section]:
         blocks += _latency_by_size(shape)
         if best := shape.baseline:
             blocks.append(Paragraph(f"Baseline: {best.precision}, {best.setup}."))
-        blocks += _gain_over_floats(shape, report)
+        blocks += _gain_over_floats(shape)
         yield Section(title_for("Latency", shape, report), blocks)
 
 
-def _gain_over_floats(shape: ShapeResult, report: Report) -> Iterator[Block]:
+def _gain_over_floats(shape: ShapeResult) -> Iterator[Block]:
     if (gain := shape.over_floats) and shape.tuned:
         yield Paragraph(
-            f"In {report.precision} it is {times(gain.value)} as fast as our build in floats (95% "
+            f"It is {times(gain.value)} as fast as our build in floats (95% "
             f"interval {times(gain.low)} to {times(gain.high)}), which takes about "
-            f"{with_unit(gain.value * shape.tuned.median_ms, 'ms')}. That build has the configs in "
-            "the records, and got no search of its own."
+            f"{with_unit(gain.value * shape.tuned.median_ms, 'ms')}. That build has the best "
+            "configs in the records."
         )
 
 

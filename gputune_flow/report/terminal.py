@@ -9,7 +9,7 @@ from rich.text import Text
 
 from gputune_flow.evaluation.results import Accuracy
 from gputune_flow.report import details as explaining
-from gputune_flow.report import sections
+from gputune_flow.report import precisions, sections
 from gputune_flow.report.document import Block, Facts, Paragraph, Section, Table, Tone, printable
 from gputune_flow.report.model import Report
 
@@ -26,6 +26,7 @@ _MOST_ROWS = 15
 def to_text(report: Report, details: bool = False) -> RenderableType:
     """A short summary. `details` adds start-up, memory, the heavy hitters and the set-ups."""
     parts = [*sections.latency(report), *sections.accuracy(sections.accuracy_by_shape(report))]
+    parts += precisions.mixes(report)
     parts += explaining.throughput(report)
     if report.fallback_nodes:
         parts += sections.fallbacks(report)

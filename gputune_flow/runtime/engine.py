@@ -72,7 +72,7 @@ class Engine:
             assets.add_binaries(kernel for plan in plans for kernel in plan.kernels)
         with startup.phase("graphs"):
             workspaces = [
-                Workspace(spec, manifest.precision, device, assets, stream, arena)
+                Workspace(spec, manifest.float_precision, device, assets, stream, arena)
                 for stream, arena in zip(queues, arenas, strict=True)
             ]
             self.streams = [

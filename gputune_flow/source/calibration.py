@@ -17,6 +17,8 @@ from gputune_flow.source.node_runner import OrtError, PlainSession
 from gputune_flow.source.value_types import operator_name
 from gputune_flow.workloads import Precision
 
+CALIBRATED: tuple[Precision, ...] = ("int8", "fastest")
+
 _EXTREMES = "extremes"
 _CHANNEL_AXES = {
     **dict.fromkeys(("Conv", "com.microsoft.FusedConv"), 1),
@@ -32,25 +34,27 @@ Extremes = Mapping[str, np.ndarray]
 @dataclass(frozen=True)
 class SampleShares:
     calibrating: Samples
+    choosing: Samples  # the calibrating rows again, in every variant: `fastest` is chosen on them
     judging: Samples
 
 
 def share_samples(source: SourceModel, files: Sequence[str], precision: Precision) -> SampleShares:
-    """int8 calibrates on the first half of one label's samples. No row of those is judged."""
+    """The first half of one label's samples calibrates. No row of those is judged."""
     given = {each: user_inputs(source, each, files) for each in source.variants}
-    if precision != "int8":
-        return SampleShares({}, given)
+    if precision not in CALIBRATED:
+        return SampleShares({}, {}, given)
     fullest = max(source.by_label.values(), key=lambda parts: sum(len(given[x]) for x in parts))
     calibrating = {each: given[each][: (len(given[each]) + 1) // 2] for each in fullest}
     seen = {row for samples in calibrating.values() for each in samples for row in _rows(each)}
     judging = {key: [x for x in each if seen.isdisjoint(_rows(x))] for key, each in given.items()}
-    return SampleShares(calibrating, judging)
+    choosing = {key: [x for x in each if seen.issuperset(_rows(x))] for key, each in given.items()}
+    return SampleShares(calibrating, choosing, judging)
 
 
 def require_real_samples(source: SourceModel, shares: SampleShares, precision: Precision) -> None:
     for label, variants in source.by_label.items():
         if not any(shares.judging[each] for each in variants):
-            need = "samples" if precision != "int8" else "samples besides those that calibrate it"
+            need = "samples" + " besides those that calibrate it" * (precision in CALIBRATED)
             raise BadInputError(
                 f"--precision {precision} loses accuracy, which can only be judged on real {need}, "
                 f"and there are none for {brief(label)}. Give some dozens with --inputs."

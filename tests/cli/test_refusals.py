@@ -45,8 +45,8 @@ def test_bad_files(refusal, command, path):
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        (["--precision", "FP16"], "needs a GPU"),
-        (["--precision", "tf32"], "needs a GPU"),
+        (["--precision", "FP16"], "needs --target cuda"),
+        (["--precision", "tf32"], "needs --target cuda"),
         (["--gpus", "0"], "need a GPU"),
         (["--gpu-share", "10"], "need a GPU"),
         (["--gpus", "0;1"], "Cannot read --gpus"),

@@ -128,7 +128,7 @@ def test_segments_with_products_run_in_float16_where_that_is_right(tmp_path, sca
 
     def built():
         bundle = assemble(extracted, CPU, {})
-        return Bundle(replace(bundle.manifest, precision="fp16"), bundle.blobs)
+        return Bundle(replace(bundle.manifest, floats="fp16"), bundle.blobs)
 
     settled = with_settled_segments(built(), CPU, screened)
     (segment,) = settled.manifest.plans[0].segments

@@ -1,5 +1,7 @@
 """--precision int8 and int4 of a float model."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -13,7 +15,7 @@ from gputune_flow.pipeline.bench import bench
 from gputune_flow.pipeline.build_run import run_build
 from gputune_flow.pipeline.extract import extract
 from gputune_flow.source.calibration import share_samples
-from gputune_flow.workloads import DeviceSpec
+from gputune_flow.workloads import TARGETS, DeviceSpec
 from tests.evaluation.short_timing import shorten_timing
 from tests.graph.builder import assert_close
 from tests.graph.interpreter import interpret, plain_session
@@ -87,13 +89,19 @@ def test_no_row_that_calibrates_is_judged_at_any_batch_size(tmp_path):
         ("int4", {"inputs": ()}, "only be judged on real samples"),
         ("int8", {"images": IMAGES[:1]}, "besides those that calibrate"),
         ("int8", {"images": IMAGES[[0, 0]]}, "besides those that calibrate"),
-        ("int8", {"target": "cuda"}, "kernels only for the CPU"),
-        ("int4", {"target": "cuda"}, "kernels only for the CPU"),
+        ("fastest", {"inputs": ()}, "only be judged on real samples"),
     ],
 )
 def test_it_is_refused_with_the_reason(tmp_path, precision, options, cause):
     with pytest.raises(BadInputError, match=cause):
         extracted_in(tmp_path, precision, **options)
+
+
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_a_target_without_the_type_refuses(tmp_path, monkeypatch, precision):
+    monkeypatch.setitem(TARGETS, "cuda", replace(TARGETS["cuda"], quantized_products=()))
+    with pytest.raises(BadInputError, match=r"needs --target cpu.* takes fp32, tf32, fp16"):
+        extracted_in(tmp_path, precision, target="cuda")
 
 
 def test_a_model_with_nothing_to_quantise_is_refused(tmp_path):

@@ -49,6 +49,28 @@ def shape(label="image=1x3x224x224", tuned=0.3, baseline=0.6, text="name"):
     }
 
 
+def mix(text="name"):
+    def tried(layers, error, speed, **more):
+        ratio = {"value": speed, "low": speed, "high": speed}
+        errors = {"error": error, "choosing_error": error, "is_within": error < 0.05}
+        return {"layers": layers, "speed": ratio, "slowest_speed": speed, **errors, **more}
+
+    effects = {"int8": {"gain": 0.25, "harm": 0.03}, "int4": {"gain": -0.1, "harm": None}}
+    return {
+        "floats": "fp16",
+        "tolerance": 0.05,
+        "layers": [
+            {"name": text, "precision": "int8", "effects": effects},
+            {"name": "last", "precision": "fp16", "effects": {"int8": effects["int8"]}},
+        ],
+        "mixes": [
+            tried({}, 1e-3, 1),
+            tried({"int8": 2}, 0.06, 1.9),
+            tried({"int8": 1}, 0.03, 1.3, is_chosen=True),
+        ],
+    }
+
+
 def example(text="name", day=1, shapes=None, config="gemm tile=64", **fields):
     """`text` stands wherever a user's words can."""
     tasks = [

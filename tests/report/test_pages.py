@@ -10,7 +10,7 @@ from rich.console import Console
 
 from gputune_flow.report import compare, to_html, to_markdown, to_text
 from gputune_flow.report.markdown import escape
-from tests.report.examples import example, shape
+from tests.report.examples import example, mix, shape
 
 HOSTILE = '<i>|"$x^$ [b](u) *&amp;* `模`\\'
 UNPRINTABLE = "a\nb\x1b[31m\x00\u202e"
@@ -51,7 +51,7 @@ def printed(renderable):
 @pytest.mark.parametrize("write", [to_html, lambda *reports: rendered(to_markdown(*reports))])
 def test_names_stay_text_in_pages_and_their_charts(write):
     def page(text):
-        report = example(text, shapes=[shape(text, text=text), shape("other")])
+        report = example(text, shapes=[shape(text, text=text), shape("other")], mix=mix(text))
         return Page(write(report, [example(text, shapes=[shape(text)])]))
 
     plain, hostile = page("NAME"), page(HOSTILE + UNPRINTABLE)
@@ -108,6 +108,15 @@ def test_html_is_self_contained_and_leaves_no_row_out():
     assert not {"script", "link"} & set(page.tags)
     assert "conv 20" in page.texts
     assert {"0.300 ms", "0.600 ms", "compiling", "20"} <= set(page.chart_texts())
+
+
+def test_a_mix_shows_its_curve_and_each_layer():
+    report = example(precision="fastest", mix=mix("first"))
+    page = Page(to_html(report))
+    assert {"Chosen", "Tolerance"} <= set(page.chart_texts())
+    assert {"first", "int4 gain", "over the tolerance", "1.30x"} <= set(page.texts)
+    summary = "The fastest mix within the tolerance of 0.05 has 1 in int8, of 2 layers."
+    assert summary in printed(to_text(report)) and summary in rendered(to_markdown(report))
 
 
 def test_compare_says_what_moved_and_what_changed():

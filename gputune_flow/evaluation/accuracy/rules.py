@@ -14,7 +14,8 @@ from gputune_flow.workloads import Precision
 FULL_PRECISION_LIMIT = 1e-4
 REDUCED_PRECISION_LIMIT = 5e-3
 HIGHEST_LIMIT = 2e-2
-QUANTIZED_LIMITS: dict[Precision, float] = {"int8": 0.15, "int4": 0.3}  # cosines of 0.99 and 0.95
+# On the mean error. They are cosines of 0.99, 0.95 and 0.999.
+QUANTIZED_LIMITS: dict[Precision, float] = {"int8": 0.15, "int4": 0.3, "fastest": 0.05}
 OUTLIER_RATIO = 3  # how far over a limit on the mean error one sample may be
 
 Values = Mapping[str, Any]  # by name: arrays, or ONNX Runtime's lists and dicts of them

@@ -86,7 +86,7 @@ def _faster_forms(bundle: Bundle, spec: DeviceSpec, screened: Screened) -> Itera
         return replace(segment, optimize=True) if spec.traits.uses_host_cores else segment
 
     faster = with_segments_changed(bundle, optimised)
-    if bundle.manifest.precision == "fp16" and (halves := in_float16(segments, bundle)):
+    if bundle.manifest.float_precision == "fp16" and (halves := in_float16(segments, bundle)):
         yield with_segments_changed(
             faster, lambda _, each: replace(each, model=halves.get(each.model, each.model))
         )

@@ -26,7 +26,7 @@ from gputune_flow.evaluation.case import Case
 from gputune_flow.evaluation.points import checked_points, timed_points
 from gputune_flow.mapped import release_all
 from gputune_flow.ort.sessions import SessionSettings, make_session
-from gputune_flow.source.calibration import share_samples
+from gputune_flow.source.calibration import Samples, share_samples
 from gputune_flow.source.inputs import inputs_at, random_inputs, sizes_of
 from gputune_flow.source.model import SourceModel, Variant
 from gputune_flow.source.node_runner import OrtError
@@ -48,31 +48,41 @@ def make_cases(
     seed: int = 0,
 ) -> list[Case]:
     """One for each label."""
-    cases = _true_cases(source, precision, input_files, tolerance, seed)
+    judging = share_samples(source, input_files, precision).judging
+    cases = _true_cases(source, precision, judging, tolerance, seed)
     if is_quantised(source.variants[0].model.graph):
         cases = with_own_noise(source.path, cases, QUANTISED_SHAKE)
     release_all()
     return cases
 
 
+def choosing_cases(
+    source: SourceModel, input_files: Sequence[str], tolerance: float | None
+) -> list[Case]:
+    """What `fastest` is chosen on, for each label that has such samples. None of them judges."""
+    choosing = share_samples(source, input_files, "fastest").choosing
+    labels = {variant.label for variant, samples in choosing.items() if samples}
+    variants = tuple(each for each in source.variants if each.label in labels)
+    return _true_cases(replace(source, variants=variants), "fastest", choosing, tolerance, 0)
+
+
 def _true_cases(
     source: SourceModel,
     precision: Precision,
-    input_files: Sequence[str],
+    real: Samples,
     tolerance: float | None,
     seed: int,
 ) -> list[Case]:
     session = make_session(
         source.path, SessionSettings(optimize=False, threads=usable_threads(), spin="never")
     )
-    judging = share_samples(source, input_files, precision).judging
     cases = []
     for label, variants in source.by_label.items():
         graph = variants[0].model.graph
         limit = tolerance or standard_limit(precision, holds_float16(graph))
         unverifiable = frozenset().union(*(random_outputs(x.model.graph) for x in variants))
         oracle = _Oracle(session, limit, unverifiable)
-        given = {each: judging[each] for each in variants}
+        given = {each: real[each] for each in variants}
         is_random = not any(given.values())
         if is_fixed(tuple(source.shape_sets[label].values())):
             (variant,) = variants

@@ -1,4 +1,4 @@
-"""Quantise the convs and matmuls of a float model, for --precision int8 and int4."""
+"""Quantise the convs and matmuls of a float model, for --precision int8, int4 and fastest."""
 
 import math
 from collections.abc import Sequence
@@ -8,12 +8,17 @@ import numpy as np
 
 from gputune_flow.graph.codes import Codes, quantize, quantize_by_own_range
 from gputune_flow.graph.dataflow import Dataflow
+from gputune_flow.graph.mix import SWITCHES, Mix
 from gputune_flow.graph.nodes import (
     Compute,
+    ExternalTensor,
     Node,
     Reduction,
     along,
+    apply,
     constant,
+    cut,
+    reshape,
 )
 from gputune_flow.graph.ops.reduction import as_kernel
 from gputune_flow.graph.passes.coded_products import by_blocks, in_integers
@@ -30,13 +35,24 @@ _SMOOTHING = 0.25  # the usual 0.5 costs the weights more than it gives the acti
 _QUIETEST_CHANNEL = 0.25  # of the mean: one that the samples left idle must not be clipped later
 
 
-def to_int8(flow: Dataflow, extremes: Extremes, products: TypePairs) -> Dataflow:
-    flow = flow.rewritten(partial(_in_int8, extremes, products), Compute)
+def with_fewer_bits(flow: Dataflow, mix: Mix, extremes: Extremes, products: TypePairs) -> Dataflow:
+    rules = {
+        "int8": partial(_in_int8, extremes, products),
+        "int4": partial(_with_int4_weights, products),
+    }
+    switches = ExternalTensor((len(mix.switches),), "bool", (), SWITCHES, "bool")
+
+    def quantized(node: Compute) -> Node | None:
+        precision = mix.precision_of(node.origins)
+        result = rules[precision](node) if precision else None
+        for index, (layer, precision) in enumerate(mix.switches):
+            if layer in node.origins and (rival := rules[precision](node)):
+                is_on = reshape(cut(switches, 0, index, 1), ())
+                result = apply("where", is_on, rival, result or node)
+        return result
+
+    flow = flow.rewritten(quantized, Compute)
     return flow.rewritten(partial(as_kernel, divides_exactly=False), Reduction)
-
-
-def to_int4(flow: Dataflow, products: TypePairs) -> Dataflow:
-    return flow.rewritten(partial(_with_int4_weights, products), Compute)
 
 
 def _in_int8(extremes: Extremes, products: TypePairs, node: Compute) -> Node | None:

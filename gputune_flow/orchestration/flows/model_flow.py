@@ -39,7 +39,7 @@ from gputune_flow.release.storage import check_bundles
 from gputune_flow.release.versions import folder_name
 from gputune_flow.report.markdown import escape
 from gputune_flow.source.fetch import discard, is_remote
-from gputune_flow.workloads import Task
+from gputune_flow.workloads import Precision, Task
 
 
 class IncorrectError(GputuneError):
@@ -63,7 +63,7 @@ def _run_name() -> str:
 )
 def tune_model(
     model: str = "sample:resnet18",
-    precision: Literal["auto", "fp32", "tf32", "fp16", "int8", "int4"] = "auto",
+    precision: Literal["auto", Precision] = "auto",
     time_budget: str = "",
     target: Literal["auto", "cuda", "cpu"] = "auto",
     pool_tags: tuple[str, ...] = (),
@@ -93,8 +93,8 @@ def tune_model(
     Args:
         model: A path or an fsspec URL (s3://, https://, hf://) that the workers can read, or
             sample:resnet18. It must hold no credentials.
-        precision: auto is what ONNX Runtime would use. The CPU target computes in fp32, or with
-            real inputs in int8 or int4.
+        precision: auto is what ONNX Runtime would use. fastest chooses for each layer, within
+            the tolerance. It needs real inputs, as do int8 and int4.
         time_budget: How long to tune, such as 90s, 10m or 2h. Empty is the target's default.
         target: auto takes the GPU workers if any are live, else the CPU workers.
         pool_tags: Use only workers with all of these: a pool's tags or name, or an architecture
