@@ -18,11 +18,12 @@ from gputune_flow.export.wrapper import wrapper_model
 from gputune_flow.ort.sessions import SessionSettings
 from gputune_flow.workloads import TARGETS
 from gputune_flow.workloads.hardware import VNNI
+from gputune_flow.workloads.launch import BYTE_MAPS
 
 MODEL_NAME = "model.onnx"
 LIBRARY_NAME = "libgputune.so"
 # Not the format's own list: a feature belongs here once the executor has it.
-EXECUTOR_FEATURES = frozenset({RANGES, VNNI})
+EXECUTOR_FEATURES = frozenset({RANGES, VNNI, BYTE_MAPS})
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ _ANY_RANK = _NO_CHECKSUM = _NO_COPIER = -1
 _NOWHERE, _IN_ARENA, _IN_WEIGHTS, _IN_FLAGS = range(4)
 _FLAG_BYTES = 16
 _PUSH_NUMBER, _PUSH_SYMBOL, _ADD, _MULTIPLY, _DIVIDE, _RAMP = range(6)
-_MAP_TYPES = ("float16", "float32")
+_MAP_TYPES = ("float16", "float32", "uint8")
 _COPY_ALL = Launch("copy_all")
 
 Instruction = tuple[int, int]

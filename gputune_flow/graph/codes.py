@@ -7,6 +7,7 @@ here, and becomes a part of the epilogue.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -41,6 +42,7 @@ from gputune_flow.workloads.sizes import as_fixed, largest
 
 BYTE_TYPES = ("uint8", "int8")
 _SIGN_SHIFT = 128
+_LONGEST_REDUCTION = 1 << 16  # for one unit of the device; more are reduced row by row first
 
 
 @dataclass(frozen=True)
@@ -86,12 +88,17 @@ def quantize(x: Node, scale: Node, zero: Node, dtype: str, products: TypePairs) 
 
 def quantize_by_own_range(x: Node, products: TypePairs, by_row: bool = False) -> tuple[Codes, Node]:
     """With the scale and zero point for which 0 and all of x, or of each row, fit in a uint8."""
-    axes = tuple(range(len(x.shape)))[-1 if by_row else 0 :]
-    shape = (*x.shape[:-1], 1) if by_row else ()
-    low, high = (apply(m, reshape(reduced(x, axes, m), shape), 0) for m in ("min", "max"))
+    low, high = (apply(mode, _extreme(x, mode, by_row), 0) for mode in ("min", "max"))
     scale = apply("where", apply("equal", low, high), 1, apply("exact_div", high - low, 255))
     zero = quantize(-low, scale, literal(0), "uint8", products)
     return Codes(quantize(x, scale, zero, "uint8", products), "uint8", zero), scale
+
+
+def _extreme(x: Node, mode: Literal["min", "max"], by_row: bool) -> Node:
+    axes = tuple(range(len(x.shape)))
+    if by_row or (len(axes) > 1 and largest(x.size) > _LONGEST_REDUCTION):
+        x = reduced(x, axes[-1:], mode)
+    return x if by_row else reshape(reduced(x, axes, mode), ())
 
 
 def dequantize(codes: Codes, scale: Node) -> Node:

@@ -30,7 +30,7 @@ class Kernel:
     # For these constant inputs the kernel wants `packing(operand.view_of(memory))`, a contiguous
     # array, in place of the operand's own memory. Equal packings compare and hash equal.
     packings: Mapping[int, Packing] = field(default_factory=dict)
-    extensions: tuple[str, ...] = ()  # those of the device that it needs
+    extensions: tuple[str, ...] = ()  # what it needs of the device, or of a bundle's reader
 
 
 class Template(Protocol):

@@ -32,6 +32,7 @@ from gputune_flow.records.store import open_store
 from gputune_flow.runtime.device_assets import DeviceAssets
 from gputune_flow.runtime.segment import SegmentError
 from gputune_flow.search.budget import SEARCH_SHARE
+from gputune_flow.search.exact_checks import check_untried_codes
 from gputune_flow.search.results import (
     best_configs,
     ranked_configs,
@@ -69,10 +70,11 @@ def refine(
 ) -> Refined:
     """Each task's best record, then what wins in the whole model.
 
-    Choices are stored, and reused until the records change. With no options, nothing is measured.
+    Choices are stored, and reused until the records change. With no options, none is measured.
     """
     started = time.monotonic()
     device = open_device(spec).info
+    check_untried_codes(extracted.tasks, spec, device)
     extracted = _without_unworkable_tasks(extracted, device)
     best = best_configs(extracted.tasks, device)
     alone = {

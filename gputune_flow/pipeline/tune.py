@@ -53,12 +53,7 @@ def tune_shard(
         tasks=tasks,
         budget=budget,
         deadline=started + SEARCH_SHARE * budget.seconds,
-        weight_bytes=sum(
-            round(task.weight * operand.distinct_bytes)
-            for task in model_tasks
-            for operand in task.workload.inputs
-            if operand.constant
-        ),
+        weight_bytes=sum(task.weight_bytes for task in model_tasks),
         keep_searching=options.keep_searching,
         retune=options.retune,
         seed=options.seed,

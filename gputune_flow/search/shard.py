@@ -19,7 +19,7 @@ from gputune_flow.search.scheduler import Scheduler
 from gputune_flow.search.summary import Progress, ShardSummary
 from gputune_flow.search.task_search import TaskSearch
 from gputune_flow.search.trainer import Trainer
-from gputune_flow.workloads import Config, Task
+from gputune_flow.workloads import Config, DeviceInfo, Task
 
 FINALISTS = 4
 # Times the best: noise does not explain a config that is slower still.
@@ -160,7 +160,7 @@ class Shard:
     def _job(
         self, search: TaskSearch, configs: tuple[Config, ...], usual: float, **more: Any
     ) -> Job:
-        cold = self._settings.weight_bytes > self._runner.info.cache_bytes // 2
+        cold = weights_are_cold(self._settings.weight_bytes, self._runner.info)
         known = usual if usual < math.inf else None
         return Job(search.workload, configs, cold_weights=cold, usual_seconds=known, **more)
 
@@ -226,6 +226,11 @@ class Shard:
             fraction=self._fraction,
             seconds_left=max(0.0, min(by_pace, self._settings.deadline - now)),
         )
+
+
+def weights_are_cold(weight_bytes: int, device: DeviceInfo) -> bool:
+    """Whether a model's weights come from beyond the cache in each run."""
+    return weight_bytes > device.cache_bytes // 2
 
 
 def _first_results(history: History) -> dict[Config, float | None]:

@@ -24,8 +24,7 @@ class Target:
     provider: str  # ONNX Runtime's
     unit: str
     # Beside floats, the element types that its products take: the left side's and the right's.
-    # On a target with none, ONNX Runtime gets the quantised operators.
-    quantized_products: TypePairs = ()
+    quantized_products: TypePairs
 
     @property
     def floats_by_speed(self) -> tuple[Precision, ...]:
@@ -44,9 +43,12 @@ class Target:
 
 
 _CPU_PRODUCTS = (("uint8", "int8"), ("float32", "uint8"), ("float32", "uint4"))
+_CUDA_PRODUCTS = (("uint8", "int8"),)
 
 TARGETS: dict[TargetName, Target] = {
-    "cuda": Target(("tf32", "fp16", "fp32"), True, False, "CUDAExecutionProvider", "SM"),
+    "cuda": Target(
+        ("tf32", "fp16", "fp32"), True, False, "CUDAExecutionProvider", "SM", _CUDA_PRODUCTS
+    ),
     "cpu": Target(("fp32",), False, True, "CPUExecutionProvider", "thread", _CPU_PRODUCTS),
 }
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 Triple = tuple[int, int, int]
+BYTE_MAPS = "byte_tensor_maps"  # the feature of a bundle that has a TensorMap of uint8
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,13 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from gputune_flow.workloads.attention_mask import Mask, mask_of
-from gputune_flow.workloads.expression import RESULT, Expression, ValueType, value_type_of
+from gputune_flow.workloads.expression import (
+    QUANTIZING_OPERATORS,
+    RESULT,
+    Expression,
+    ValueType,
+    value_type_of,
+)
 from gputune_flow.workloads.hardware import Precision
 from gputune_flow.workloads.operand import Operand
 from gputune_flow.workloads.operations import (
@@ -57,6 +63,14 @@ class Workload:
     def result_type(self) -> ValueType:
         first = self.inputs[0].dtype if self.operation.arity else "float32"
         return result_type(self.operation, value_type_of(first))
+
+    @property
+    def has_codes(self) -> bool:
+        """Whether it multiplies or pools a quantised tensor, or makes one."""
+        takes_codes = isinstance(self.operation, Conv | Matmul | Pool)
+        own = self.inputs[: self.operation.arity] if takes_codes else ()
+        ops = {node.op for root in self.epilogue for node in root.walk()}
+        return any(x.element.bits <= 8 for x in own) or not ops.isdisjoint(QUANTIZING_OPERATORS)
 
     @cached_property
     def key(self) -> str:
@@ -184,6 +198,11 @@ class Task:
     @property
     def weight(self) -> float:
         return self.count * self.share
+
+    @property
+    def weight_bytes(self) -> int:
+        constants = (operand for operand in self.workload.inputs if operand.constant)
+        return sum(round(self.weight * operand.distinct_bytes) for operand in constants)
 
 
 @cache

@@ -31,6 +31,7 @@ WARNINGS = ("-Wall", "-Wextra", "-Werror")
 MAPS = (
     TensorMap(1, "float16", (64, 6), (128,), (64, 8)),
     TensorMap(0, "float32", (32, 7, 5, 1), (128, 896, 4480), (32, 64), (2, 3), (-1, -2), (-3, 0)),
+    TensorMap(0, "uint8", (256, 6), (256,), (128, 8)),
 )
 
 
@@ -198,9 +199,10 @@ def test_launches_reach_the_driver_as_the_plan_has_them(on_mock_gpu, check):
         "tiled float16 shape=64,6 strides=128 box=64,8 steps=1,1",
         "im2col lower=-1,-2 upper=-3,0 tfloat32 shape=32,7,5,1 strides=128,896,4480 box=32,64 "
         "steps=1,2,3,1",
+        "tiled uint8 shape=256,6 strides=256 box=128,8 steps=1,1",
     ]
     shape = "launch y=4 z=5 block=32,2,3 shared=99000"
-    launch = [*maps, shape, "map-of=1", "map-of=0", "cluster=2,1,1"]
+    launch = [*maps, shape, "map-of=1", "map-of=0", "map-of=0", "cluster=2,1,1"]
     copier = "launch y=2 z=1 block=256,1,1 shared=0"  # for both inputs
     expected = [copier, *launch, *launch, "early"]
     assert on_mock_gpu(check, "ranges").splitlines()[: len(expected)] == expected

@@ -89,7 +89,8 @@ def test_everything_up_to_the_last_quantiser_is_one_segment():
     for _ in range(3):
         steps = g.QuantizeLinear(g.conv(x, 8), 0.05, np.int8(0))
         x = g.DequantizeLinear(steps, 0.05, np.int8(0))
-    program = g.check(g.conv(x, 8))
+    refused = {node.name: "refused" for node in g.nodes if node.op_type == "QuantizeLinear"}
+    program = g.check(g.conv(x, 8), refused=refused)
     assert kinds(program) == ["segment", "elementwise", "conv"]
     assert "quantised" in reasons(program)["Conv"]
 

@@ -60,12 +60,14 @@ def check_extreme_products(run):
 
 def check_rounding(run):
     """Ties go to even, also where the scale has no exact reciprocal, and the rest saturates."""
-    edges = np.float32([0.5, 1.5, -0.5, -1.5, 124, 124.5, -132, 1e30, -np.inf, np.nan])
+    edges = np.float32(
+        [0.5, 1.5, -0.5, -1.5, 124, 124.5, -132, np.inf, -np.inf, np.nan, 1e30, -1e30]
+    )
     ties = np.arange(-120, 120, dtype=np.float32) + 0.5
     scales = np.float32([[0.5], [3], [0.109375], [41], [0.1], [1.7e-5]])
     x = np.concatenate([edges, ties, np.nextafter(ties, np.inf)]) * scales
     floats, rounding = Operand.dense(x.shape, "float32"), op("quantize_int8", read(0), read(1), 3.0)
     workload = Workload(Elementwise(), (floats,) * 2, (replace(floats, dtype="int8"),), (rounding,))
     (codes,) = run(workload, [x, scales])
-    assert codes[0, :10].tolist() == [3, 5, 3, 1, 127, 127, -128, 127, -128, -128]
-    np.testing.assert_array_equal(codes[:, 10:], np.rint(x / scales)[:, 10:] + 3)
+    assert codes[0, :12].tolist() == [3, 5, 3, 1, 127, 127, -128, 127, -128, -128, 127, -128]
+    np.testing.assert_array_equal(codes[:, 12:], np.rint(x / scales)[:, 12:] + 3)

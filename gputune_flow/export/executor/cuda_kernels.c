@@ -40,7 +40,7 @@ void unload_kernels(Kernels *kernels, const Stage *stage) {
 #define MAP_LAYOUT MAP_NO_INTERLEAVE, MAP_SWIZZLE_128_BYTES, MAP_PROMOTE_128_BYTES, MAP_FILL_ZEROS
 
 static bool encode(const TensorMap *map, char *address, CudaTensorMap *encoded, Error *error) {
-    const int type = map->is_float32 ? MAP_TFLOAT32 : MAP_FLOAT16;
+    const int type = (int[]){MAP_FLOAT16, MAP_TFLOAT32, MAP_UINT8}[map->type];
     if (map->is_im2col)
         return CUDA(error, cuTensorMapEncodeIm2col, encoded, type, map->rank, address, map->shape,
                     map->strides, map->lower_corner, map->upper_corner, map->box[0], map->box[1],

@@ -136,7 +136,7 @@ static Function read_function(Reader *reader) {
 
 static TensorMap read_tensor_map(Reader *reader) {
     TensorMap map = {.argument = read_number(reader, 0, MOST_ARGUMENTS)};
-    map.is_float32 = read_number(reader, 0, 1);
+    map.type = read_number(reader, 0, 2);
     map.is_im2col = read_number(reader, 0, 1);
     map.rank = read_number(reader, 2, map.is_im2col ? MOST_MAP_AXES : 2);
     READ_NUMBERS(reader, map.shape, map.rank, 0, INT64_MAX);

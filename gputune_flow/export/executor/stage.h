@@ -57,7 +57,8 @@ typedef struct {
 
 typedef struct {
     int64_t argument;
-    bool is_float32, is_im2col;
+    int type;  // float16, float32 or uint8
+    bool is_im2col;
     uint32_t rank;
     uint64_t shape[MOST_MAP_AXES], strides[MOST_MAP_AXES];
     uint32_t box[2], steps[MOST_MAP_AXES];

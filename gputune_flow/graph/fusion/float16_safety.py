@@ -11,6 +11,7 @@ from gputune_flow.graph.nodes import (
     Lookup,
     Map,
     Node,
+    OnCodes,
     behind_views,
 )
 from gputune_flow.graph.passes.patterns import STEP_OPS, feeding, number
@@ -51,11 +52,22 @@ class Float16Safety:
                 return self._known[node.inputs[0]]
             case Compute(operation=Matmul()):  # of two activations, it may be attention's scores
                 return any(isinstance(behind_views(each)[0], Constant) for each in node.inputs)
-            case Compute():
+            case Compute() | OnCodes():
                 return True
+            case Map(op="mul") if any(map(_is_product_of_codes, node.inputs)):
+                return True  # scaled, it is an activation
             case Map() if (verdict := _by_operator(node)) is not None:
                 return verdict
         return all(self._known[source] for source in node.inputs if source.type == "float")
+
+
+def _is_product_of_codes(node: Node) -> bool:
+    base, _ = behind_views(node)
+    if isinstance(base, Map) and base.op in ("to_float", "to_int32"):
+        return _is_product_of_codes(base.inputs[0])
+    if isinstance(base, Map) and (base.op, base.type) == ("add", "int"):  # its zero points' offset
+        return _is_product_of_codes(base.inputs[1])
+    return isinstance(base, OnCodes) and base.type == "int"
 
 
 def _by_operator(node: Map) -> bool | None:

@@ -1,8 +1,5 @@
 """Operators that make codes of floats and floats of codes, or do both around a float operator."""
 
-from collections.abc import Callable, Sequence
-from functools import wraps
-
 import numpy as np
 
 from gputune_flow.graph import tensors
@@ -21,22 +18,9 @@ from gputune_flow.graph.nodes import (
     reshape,
     resized,
 )
-from gputune_flow.graph.ops.call import OnnxCall, Translation, UnsupportedError, translates
+from gputune_flow.graph.ops.call import OnnxCall, UnsupportedError, translates
 from gputune_flow.source.coded_arrays import coded_output
 from gputune_flow.workloads.expression import QUANTIZING_OPERATORS
-
-
-def translates_quantized(*op_types: str) -> Callable[[Translation], Translation]:
-    def register(translation: Translation) -> Translation:
-        @wraps(translation)
-        def if_taken(call: OnnxCall) -> Node | Sequence[Node | None]:
-            if not call.products:
-                raise UnsupportedError("this target has no kernels for quantised operators")
-            return translation(call)
-
-        return translates(*op_types)(if_taken)
-
-    return register
 
 
 def parameter(call: OnnxCall, index: int) -> Node:
@@ -60,7 +44,7 @@ def quantized_output(call: OnnxCall, x: Node, scale: Node, zero: Node) -> Node:
     return quantize(x, scale, zero, dtype, call.products)
 
 
-@translates_quantized("QuantizeLinear")
+@translates("QuantizeLinear")
 def quantize_linear(call: OnnxCall) -> Node:
     call.refuse_unknown(("axis", "block_size", "output_dtype", "saturate"), range(3))
     call.float_input()
@@ -68,7 +52,7 @@ def quantize_linear(call: OnnxCall) -> Node:
     return quantized_output(call, x, *(_spread(call, index, x.shape) for index in (1, 2)))
 
 
-@translates_quantized("DequantizeLinear")
+@translates("DequantizeLinear")
 def dequantize_linear(call: OnnxCall) -> Node:
     if coded := coded_output(call.node):
         return CodedConstant(coded.codes.shape, "float", (), coded)
@@ -76,7 +60,7 @@ def dequantize_linear(call: OnnxCall) -> Node:
     return dequantize(codes_at(call, 0, _spread(call, 2, shape)), _spread(call, 1, shape))
 
 
-@translates_quantized("DynamicQuantizeLinear")
+@translates("DynamicQuantizeLinear")
 def dynamic_quantize_linear(call: OnnxCall) -> tuple[Node, ...]:
     codes, scale = quantize_by_own_range(call.float_input(), call.products)
     return codes.values, scale, codes.zero
@@ -105,25 +89,25 @@ def _requantized(call: OnnxCall, x: Node, index: int) -> Node:
     return quantized_output(call, x, parameter(call, index), parameter(call, index + 1))
 
 
-@translates_quantized("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
+@translates("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul")
 def quantized_arithmetic(call: OnnxCall) -> Node:
     op = call.node.op_type.removeprefix("QLinear").lower()
     return _requantized(call, apply(op, _floats_at(call, 0), _floats_at(call, 3)), 6)
 
 
-@translates_quantized("com.microsoft.QLinearSigmoid")
+@translates("com.microsoft.QLinearSigmoid")
 def quantized_sigmoid(call: OnnxCall) -> Node:
     return _requantized(call, apply("sigmoid", _floats_at(call, 0)), 3)
 
 
-@translates_quantized("com.microsoft.QLinearGlobalAveragePool")
+@translates("com.microsoft.QLinearGlobalAveragePool")
 def quantized_global_pool(call: OnnxCall) -> Node:
     x = _floats_at(call, 0)
     first = 1 if call.attribute("channels_last") else 2
     return _requantized(call, reduced(x, tuple(range(first, first + len(x.shape) - 2)), "mean"), 3)
 
 
-@translates_quantized("com.microsoft.QLinearConcat")
+@translates("com.microsoft.QLinearConcat")
 def quantized_concat(call: OnnxCall) -> Node:
     parts = [_floats_at(call, index) for index in range(2, len(call.node.inputs), 3)]
     return _requantized(call, concatenate(parts, call.attribute("axis") % len(parts[0].shape)), 0)

@@ -15,14 +15,13 @@ from gputune_flow.graph.nodes import (
     reshape,
     transpose_matrices,
 )
-from gputune_flow.graph.ops.call import OnnxCall, UnsupportedError
+from gputune_flow.graph.ops.call import OnnxCall, UnsupportedError, translates
 from gputune_flow.graph.ops.convolution import convolved
 from gputune_flow.graph.ops.matmul import product_of
 from gputune_flow.graph.ops.quantization import (
     codes_at,
     parameter,
     quantized_output,
-    translates_quantized,
 )
 from gputune_flow.source.coded_arrays import CodedArray
 from gputune_flow.workloads.operations import BLOCK_UNIT
@@ -61,20 +60,20 @@ def _requantized(call: OnnxCall, sums: Node, scale: Node, index: int) -> Node:
     return reshape(codes, call.output_shape())
 
 
-@translates_quantized("MatMulInteger", "ConvInteger")
+@translates("MatMulInteger", "ConvInteger")
 def product_of_integers(call: OnnxCall) -> Node:
     left, right = (codes_at(call, index, parameter(call, index + 2)) for index in (0, 1))
     return reshape(_multiplied(call, left, right), call.output_shape())
 
 
-@translates_quantized("QLinearMatMul", "QLinearConv")
+@translates("QLinearMatMul", "QLinearConv")
 def product_of_codes(call: OnnxCall) -> Node:
     left, right = (codes_at(call, index, parameter(call, index + 2)) for index in (0, 3))
     sums = _multiplied(call, left, right, call.optional_input(8))
     return _requantized(call, sums, parameter(call, 1) * parameter(call, 4), 6)
 
 
-@translates_quantized("com.microsoft.QGemm")
+@translates("com.microsoft.QGemm")
 def quantized_gemm(call: OnnxCall) -> Node:
     sides = []
     for index, attribute in ((0, "transA"), (3, "transB")):
@@ -86,14 +85,14 @@ def quantized_gemm(call: OnnxCall) -> Node:
     return _requantized(call, sums, scale, 7) if call.has(7) else _scaled(call, sums, scale)
 
 
-@translates_quantized("com.microsoft.MatMulIntegerToFloat")
+@translates("com.microsoft.MatMulIntegerToFloat")
 def integer_matmul_to_float(call: OnnxCall) -> Node:
     left, right = (codes_at(call, index, parameter(call, index + 4)) for index in (0, 1))
     scale = parameter(call, 2) * parameter(call, 3)
     return _biased(call, _scaled(call, _multiplied(call, left, right), scale), 6)
 
 
-@translates_quantized("com.microsoft.DynamicQuantizeMatMul")
+@translates("com.microsoft.DynamicQuantizeMatMul")
 def dynamically_quantized_matmul(call: OnnxCall) -> Node:
     left, scale = quantize_by_own_range(call.float_input(), call.products)
     sums = _multiplied(call, left, codes_at(call, 1, parameter(call, 3)))
@@ -104,7 +103,7 @@ def _biased(call: OnnxCall, result: Node, index: int) -> Node:
     return reshape(result + call.input(index) if call.has(index) else result, call.output_shape())
 
 
-@translates_quantized("com.microsoft.MatMulNBits")
+@translates("com.microsoft.MatMulNBits")
 def matmul_by_blocks(call: OnnxCall) -> Node:
     call.refuse_unknown(("K", "N", "bits", "block_size", "accuracy_level"), (0, 1, 2, 3, 5))
     depth, columns, block = map(call.attribute, ("K", "N", "block_size"))

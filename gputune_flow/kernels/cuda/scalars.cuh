@@ -73,11 +73,10 @@ DEVICE int op_max(int x, int y) { return x > y ? x : y; }
 DEVICE float op_dequantize(int code, float scale, float zero) { return (code - zero) * scale; }
 
 // x / scale for a normal scale, with no branch. Corrected by its remainder, the quotient is exact
-// at a tie. Neighbours share the reciprocal.
+// at a tie. Neighbours share the reciprocal. Minus infinity gives NaN, which has the same code.
 DEVICE float steps_in(float x, float scale) {
-  const float reciprocal = fast_divide(1.0f, scale), rough = x * reciprocal;
-  const float corrected = fmaf(fmaf(-rough, scale, x), reciprocal, rough);
-  return scale == 1.0f ? x : fabsf(rough) < 0x1p22f ? corrected : rough;
+  const float reciprocal = fast_divide(1.0f, scale), rough = fminf(x * reciprocal, 0x1p22f);
+  return fmaf(fmaf(-rough, scale, x), reciprocal, rough);
 }
 
 // Beside ROUNDER a float has no fraction, and its low bits are the integer. The conversion

@@ -422,9 +422,12 @@ CUresult cuGraphAddDependencies(CUgraph graph, const CUgraphNode *from, const CU
 static CUresult encode(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address,
                        const cuuint64_t *shape, const cuuint64_t *strides, const cuuint32_t *box,
                        const cuuint32_t *steps) {
-    const int is_half = type == CU_TENSOR_MAP_DATA_TYPE_FLOAT16;
-    REQUIRE((uintptr_t)map % 64 == 0 && (is_half || type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32));
-    note(is_half ? " float16" : " tfloat32");
+    const char *name = type == CU_TENSOR_MAP_DATA_TYPE_FLOAT16    ? "float16"
+                       : type == CU_TENSOR_MAP_DATA_TYPE_TFLOAT32 ? "tfloat32"
+                       : type == CU_TENSOR_MAP_DATA_TYPE_UINT8    ? "uint8"
+                                                                  : NULL;
+    REQUIRE((uintptr_t)map % 64 == 0 && name);
+    note(" %s", name);
     NOTE_LIST("shape", shape, rank);
     NOTE_LIST("strides", strides, rank - 1);
     NOTE_LIST("box", box, 2);

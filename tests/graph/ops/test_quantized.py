@@ -1,4 +1,4 @@
-"""Quantised operators on the CPU target, against ONNX Runtime."""
+"""Quantised operators, against ONNX Runtime."""
 
 import numpy as np
 import onnx_ir as ir
@@ -8,7 +8,7 @@ import gputune_flow
 from gputune_flow.graph.lowering import lower
 from gputune_flow.graph.program import KernelStep
 from gputune_flow.workloads import Conv, Matmul
-from tests.graph.builder import Builder, assert_close, kinds
+from tests.graph.builder import TOLERANCES, Builder, assert_close, kinds
 from tests.graph.interpreter import interpret, plain_session
 from tests.models.bundles import extract_all
 from tests.runtime.building import write_build
@@ -248,12 +248,19 @@ def test_other_scales_and_zero_points_make_the_same_tasks(name):
     assert programs[0].workloads == programs[1].workloads
 
 
-@pytest.mark.parametrize(
-    "name", ["qdq_network-int8-int8", "dynamic_matmul-int8", "nbits-4-64-none-0"]
-)
-def test_a_target_without_quantised_products_leaves_them_to_onnx_runtime(name):
-    g, output, _ = built(name)
-    program = lower(g.variant(output).model, "cuda", "tf32")
-    assert "segment" in kinds(program)
-    assert all(each.inputs[1].dtype == "float32" for each in products(program))
-    assert_close(interpret(program, g.feeds), [output.array], 1e-5)
+@pytest.mark.parametrize("precision", ["tf32", "fp16"])
+@pytest.mark.parametrize("name", ["qdq_network-int8-int8", "dynamic_matmul-int8"])
+def test_the_gpu_takes_the_same_products(name, precision):
+    g, output, pairs = built(name)
+    program = lower(g.variant(output).model, "cuda", precision)
+    assert not program.fallback_nodes
+    assert {tuple(x.dtype for x in each.inputs[:2]) for each in products(program)} == set(pairs)
+    assert_close(interpret(program, g.feeds), [output.array], TOLERANCES[precision])
+
+
+def test_the_range_of_a_large_tensor_is_found_row_by_row():
+    g = Builder()
+    outputs = g.DynamicQuantizeLinear(g.input(300, 256), outputs=3)
+    program = lower(g.variant(*outputs).model, "cuda", "tf32")
+    assert {each.depth for each in program.workloads if each.kind == "reduce"} == {256, 300}
+    assert_close(interpret(program, g.feeds), [each.array for each in outputs], 1e-6)

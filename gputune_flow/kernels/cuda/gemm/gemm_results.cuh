@@ -36,7 +36,9 @@ class TileResults {
   static constexpr int PITCH = BLOCK_COLUMNS + 8;  // spreads rows over the banks
   static constexpr int ROW_PACKS = BLOCK_COLUMNS / WIDTH;
   static constexpr int PASSES = CEIL_DIV(OWNED_ROWS * ROW_PACKS, THREADS);
-  static constexpr int BATCH = LESSER(PASSES, 4);
+  // Integers have several constants for each column, which only passes of the same columns share.
+  static constexpr bool IS_BULKY = IS_SAME<Result, int> && (DOWN_ROWS || THREADS % ROW_PACKS);
+  static constexpr int BATCH = IS_BULKY ? 1 : LESSER(PASSES, 4);
   // Big tiles need their registers for the sums.
   static constexpr bool FETCH_EARLY =
       !MEETS_IN_SCRATCH && BLOCK_ROWS * BLOCK_COLUMNS * WARPS_DEEP <= 40 * THREADS;

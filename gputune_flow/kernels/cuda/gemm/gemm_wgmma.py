@@ -15,7 +15,7 @@ from gputune_flow.kernels.cuda.gemm.gemm_results import Settings
 from gputune_flow.kernels.cuda.gemm.gemm_slabs import LINE_BYTES
 from gputune_flow.kernels.template import Kernel, Knobs, Table, cross, product, select
 from gputune_flow.workloads import Conv, DeviceInfo, Workload
-from gputune_flow.workloads.launch import TensorMap
+from gputune_flow.workloads.launch import BYTE_MAPS, TensorMap
 from gputune_flow.workloads.operations import channels_last
 from gputune_flow.workloads.sizes import Size, as_fixed, ceil_div, is_fixed, largest
 
@@ -23,6 +23,7 @@ NAME = "gemm_wgmma"
 SOURCES = codegen.sources(NAME, "hopper.cuh", *gemm_slabs.SHARED_FILES)
 GROUP_COLUMNS = (16, 32, 48, 64, 80, 96, 128, 192, 256)  # those that hopper.cuh defines
 PRODUCER_THREADS = 32
+SCALING_REGISTERS = 32  # for the offsets and scales of an integer product's columns
 SIGNAL_BYTES = 16  # for each stage
 FARTHEST_CORNER = {2: 127, 3: 15}  # that im2col can encode, by the number of spatial axes
 
@@ -109,7 +110,8 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
         shared_bytes=shared_bytes,
         tensor_maps=(left_map,),
     )
-    return replace(built, launches=(launch,))
+    extensions = (BYTE_MAPS,) if left_map.dtype == "uint8" else ()
+    return replace(built, launches=(launch,), extensions=extensions)
 
 
 def _left_map(workload: Workload, block_rows: int) -> TensorMap | None:
@@ -187,6 +189,7 @@ def _resident(workload: Workload, device: DeviceInfo, knobs: Settings) -> Any:
     taken = _shared_bytes(workload, device, knobs) + occupancy.RESERVED_SHARED_BYTES
     room = (device.fast_memory_bytes + occupancy.RESERVED_SHARED_BYTES) // taken
     needed = _registers(knobs) + 16 * knobs["persistent"]
+    needed += SCALING_REGISTERS * (workload.result_type == "int")
     counts = (2, 3, 4)
     return 1 + sum((room >= n) & (needed <= _register_limit(knobs, n)) for n in counts)
 
