@@ -13,6 +13,7 @@ from gputune_flow.mapped import spilled
 from gputune_flow.source.external_data import LEAST_SEPARATE_BYTES, ExternalData, refer_to_file
 from gputune_flow.source.folding import RANDOM_OPS
 from gputune_flow.source.reads import Reads, subgraphs
+from gputune_flow.source.unsigned_weights import with_unsigned_weights
 from gputune_flow.source.value_types import static_shape, type_of
 
 _FIRST_IR_WITH_PLAIN_INITIALIZERS = 4
@@ -42,7 +43,7 @@ def cut_segment(
     proto.graph.input.extend(map(_declaration, inputs))
     proto.graph.output.extend(map(_declaration, outputs))
     step = SegmentStep(
-        proto,
+        with_unsigned_weights(proto) or proto,
         tuple(map(tensors.describe, inputs)),
         tuple(map(tensors.describe, outputs)),
         tuple(Fallback(str(node.name), node.op_type, why) for node, why in reasons.items()),

@@ -16,6 +16,7 @@ from gputune_flow.source.fetch import fetch, public_location
 from gputune_flow.source.folding import fold_constants
 from gputune_flow.source.model import SourceModel, Variant
 from gputune_flow.source.parsing import parse_model
+from gputune_flow.source.restating import restate
 from gputune_flow.source.sample_files import sample_shapes
 from gputune_flow.source.shapes.assumptions import Assumptions, CutRangeError
 from gputune_flow.source.shapes.box import Box, symbols_of, valid_points
@@ -60,7 +61,10 @@ def load_source(
     try:
         sha256 = _sha256([path, *bring_external_data(proto, location, path)])
         move_weights_out(proto, path)
-        split = SplitModel(proto, ExternalData.in_folder(proto, path.parent))
+        external = ExternalData.in_folder(proto, path.parent)
+        original, restated = path, restate(proto, path, external)
+        path = restated.path
+        split = SplitModel(proto, external)
     except BadInputError:
         raise
     except (IndexError, TypeError, ValueError) as error:
@@ -74,11 +78,13 @@ def load_source(
         for variant in _variants(split, shapes, box, traffic)
     ]
     release_all()
-    notes += [*_traffic_notes(traffic, boxes), *_guard_notes(variants)]
+    notes += [*restated.notes, *_traffic_notes(traffic, boxes), *_guard_notes(variants)]
     return SourceModel(
         location=shown,
-        name=path.stem,
+        name=original.stem,
         path=path,
+        original=original,
+        is_bfloat16=restated.is_widened,
         sha256=sha256,
         notes=tuple(notes),
         variants=tuple(variants),

@@ -42,7 +42,11 @@ class Variant:
 class SourceModel:
     location: str  # an absolute path, sample:NAME, or a URL without its credentials
     name: str
-    path: Path  # a local file, which lasts as long as this process
+    # Local files, which last as long as this process. They are the same one, unless ONNX Runtime's
+    # CPU provider cannot compute the original rightly: `path` is then a form that it can.
+    path: Path
+    original: Path
+    is_bfloat16: bool  # the original computes in it, and the variants in float32
     sha256: str  # of the file, followed by its external data
     notes: tuple[str, ...]  # what was assumed, for the user to read
     variants: tuple[Variant, ...]

@@ -60,6 +60,11 @@ def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
         yield from _nested(function.node)
 
 
+def all_graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
+    """Each comes before those inside it."""
+    return [model.graph, *(graph for node in all_nodes(model) for graph in subgraphs(node))]
+
+
 def _nested(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
         yield node

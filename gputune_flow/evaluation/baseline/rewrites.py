@@ -33,10 +33,12 @@ class Rewrite:
     hidden_size: int = 0
     raw_mask: bool = False  # by default, fused attention takes a mask for padding on the right
     folded: bool = False  # whether ONNX Runtime's basic optimisations come first
+    restated: bool = False  # whether it starts from the form that gives the truth
 
     def describe(self) -> str:
         variety = f"{self.family}, raw mask" if self.raw_mask else self.family
         steps = {
+            "with the truth's types": self.restated,
             "constants folded": self.folded,
             f"transformer optimiser ({variety})": self.family,
             "converted to float16": self.float16,

@@ -31,7 +31,7 @@ class _Job:
 
 class RewrittenFiles:
     def __init__(self, source: SourceModel, side_by_side: bool) -> None:
-        self._source = source.path
+        self._source = source
         initializers = source.variants[0].model.graph.initializers.values()
         tensors = (value.const_value for value in initializers)
         self.weight_bytes = sum(tensor.nbytes for tensor in tensors if tensor is not None)
@@ -94,12 +94,11 @@ class RewrittenFiles:
         self._temporary.cleanup()
 
     def _write(self, rewrite: Rewrite, path: Path, process: IsolatedCalls) -> Path | None:
-        if rewrite == Rewrite():
-            return self._source
+        start = self._source.path if rewrite.restated else self._source.original
+        if rewrite == Rewrite(restated=rewrite.restated):
+            return start
         try:
-            wrote = process.call(
-                write_rewritten, self._source, rewrite, path, timeout=_TIMEOUT_SECONDS
-            )
+            wrote = process.call(write_rewritten, start, rewrite, path, timeout=_TIMEOUT_SECONDS)
         finally:
             process.close()
         return path if wrote else None

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import product
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Literal, Self
@@ -89,7 +90,7 @@ class BaselineSearch:
     ) -> None:
         """`skipped` is an earlier search's `losers`. `files` may be under way, and stays open."""
         self._skipped, self._tried, self._winners = skipped, set[str](), set[str]()
-        self._path = source.path
+        self._path, self._original = source.path, source.original
         self._graph = source.variants[0].model.graph
         self._spec = spec
         self._on_gpu = not spec.traits.uses_host_cores
@@ -158,21 +159,27 @@ class BaselineSearch:
     def _screen(self, case: Case) -> Screening:
         limits = case.limits
         trials: list[_SetupTrial] = []
-        for precision in self._ladder if self._on_gpu else (self._native,):
-            tried = list(self._try_precision(case, precision))
-            if case.limits_may_rise and not trials:
+        ladder = self._ladder if self._on_gpu else (self._native,)
+        forms = (False,) if self._path == self._original else (False, True)
+        for precision, restated in product(ladder, forms):
+            tried = list(self._try_precision(case, precision, restated))
+            # Where the original needed restating, its error may be more than rounding.
+            if case.limits_may_rise and (precision, restated) == (ladder[0], forms[-1]):
                 limits = raised_limits(limits, (each.accuracy for each in tried if each.accuracy))
             trials += tried
             if any(trial.is_correct(limits) for trial in tried):
                 break
         else:
             plainest = replace(self._setup(case, trials[-1].setup.precision), optimize=False)
-            trials.append(self._try(case, replace(plainest, bound=False), timed=False))
+            plainest = replace(plainest, path=self._path, bound=False)
+            trials.append(self._try(case, plainest, timed=False))
         correct = [trial for trial in trials if trial.is_correct(limits)]
         correct.sort(key=lambda trial: trial.median_ms or 0.0)
         cutoff = _CLOSE_ENOUGH * (correct[0].median_ms or 0.0) if correct else 0.0
         finalists = [trial.setup for trial in correct if (trial.median_ms or 0.0) <= cutoff]
-        default = Setup(self._path, self._native, bound=self._on_gpu and case.stays_on_device)
+        as_it_is = [trial for trial in trials if trial.setup.path == self._original]
+        usual = self._path if all(x.failure for x in as_it_is) and as_it_is else self._original
+        default = Setup(usual, self._native, bound=self._on_gpu and case.stays_on_device)
         finalists = finalists[:_MOST_FINALISTS]
         self._winners.update(setup.rewrite for setup in finalists)
         tensorrt = list(self._try_tensorrt(case))
@@ -186,8 +193,10 @@ class BaselineSearch:
             next((x.setup for x in correct if x.setup.rewrite not in self._tried), None),
         )
 
-    def _try_precision(self, case: Case, precision: Precision) -> Iterator[_SetupTrial]:
-        rewrites = self._start_rewriting(precision)
+    def _try_precision(
+        self, case: Case, precision: Precision, restated: bool
+    ) -> Iterator[_SetupTrial]:
+        rewrites = self._start_rewriting(precision, restated)
         if not self._on_gpu:  # a rewrite that is still running would slow the timing
             self._files.finish(rewrites)
         has_rivals = self._on_gpu or len(rewrites) > 1
@@ -196,11 +205,12 @@ class BaselineSearch:
             yield from trials
             if rewrite.family != "bert" or not trials or any(x.is_sound(case) for x in trials):
                 continue
-            if (path := trials[0].setup.path) != self._path and has_fused_attention(path):
+            if (path := trials[0].setup.path) != self._original and has_fused_attention(path):
                 yield from self._try_rewrite(case, precision, replace(rewrite, raw_mask=True), True)
 
-    def _start_rewriting(self, precision: Precision) -> list[Rewrite]:
-        rewrites = rewrites_for(self._graph, float16=self._on_gpu and precision == "fp16")
+    def _start_rewriting(self, precision: Precision, restated: bool = False) -> list[Rewrite]:
+        usual = rewrites_for(self._graph, float16=self._on_gpu and precision == "fp16")
+        rewrites = [replace(each, restated=restated) for each in usual]
         self._files.give_up([each for each in rewrites if not self._is_open(each)])
         self._files.begin(rewrites := list(filter(self._is_open, rewrites)))
         return rewrites
@@ -245,7 +255,9 @@ class BaselineSearch:
             yield from self._try_graph_first(case, setup, timed=True)
 
     def _setup(self, case: Case, precision: Precision) -> Setup:
-        return Setup(self._path, precision, bound=case.stays_on_device, dimensions=case.dimensions)
+        return Setup(
+            self._original, precision, bound=case.stays_on_device, dimensions=case.dimensions
+        )
 
     def _try(self, case: Case, setup: Setup, timed: bool) -> _SetupTrial:
         if self._aborted:

@@ -7,6 +7,7 @@ import pytest
 import gputune_flow
 from gputune_flow.graph.lowering import lower
 from gputune_flow.graph.program import KernelStep
+from gputune_flow.source import load_source, unsigned_weights
 from gputune_flow.workloads import Conv, Matmul
 from tests.graph.builder import TOLERANCES, Builder, assert_close, kinds
 from tests.graph.interpreter import interpret, plain_session
@@ -230,6 +231,16 @@ def test_the_bundle_is_right(name, tmp_path):
     (extracted,) = extract_all([path], inputs=[str(tmp_path / "sample.npz")])
     model = gputune_flow.load(write_build(extracted, tmp_path / "model.gputune"))
     assert_close(model.run(None, g.feeds), plain_session(path).run(None, g.feeds), 1e-5)
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if "matmul" in name or "network" in name])
+def test_with_weights_of_all_eight_bits_the_truth_is_exact(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(unsigned_weights, "products_saturate", lambda: True)
+    monkeypatch.setitem(globals(), "weights", codes)
+    g, output, _ = built(name)
+    source = load_source(str(g.save(tmp_path / "model.onnx", output)))
+    exact = interpret(lower(source.variants[0].model, "cpu", "fp32"), g.feeds)
+    assert_close(plain_session(source.path).run(None, g.feeds), exact, 1e-5)
 
 
 @pytest.mark.parametrize("left", ["uint8", "int8"])
