@@ -11,6 +11,7 @@ TypePairs = tuple[tuple[str, str], ...]
 
 QUANTIZED_PRECISIONS: dict[Precision, str] = {"int8": "int8", "int4": "uint4"}  # the weights' type
 FLOATS_BY_EXACTNESS: tuple[Precision, ...] = ("fp16", "tf32", "fp32")
+ROUNDED_BLOCKS = "rounded"  # as a product's left side: floats that it rounds to 8 bits in blocks
 VNNI = "avx512_vnni"  # the extension of x86-64-v4 that multiplies bytes
 
 
@@ -24,6 +25,7 @@ class Target:
     provider: str  # ONNX Runtime's
     unit: str
     # Beside floats, the element types that its products take: the left side's and the right's.
+    # A left side of float32 stands for the floats of any precision.
     quantized_products: TypePairs
 
     @property
@@ -42,8 +44,8 @@ class Target:
         return precision if precision in self.precisions else self.floats_by_speed[0]
 
 
-_CPU_PRODUCTS = (("uint8", "int8"), ("float32", "uint8"), ("float32", "uint4"))
-_CUDA_PRODUCTS = (("uint8", "int8"),)
+_CUDA_PRODUCTS = (("uint8", "int8"), ("float32", "uint8"), ("float32", "uint4"))
+_CPU_PRODUCTS = (*_CUDA_PRODUCTS, (ROUNDED_BLOCKS, "uint8"), (ROUNDED_BLOCKS, "uint4"))
 
 TARGETS: dict[TargetName, Target] = {
     "cuda": Target(

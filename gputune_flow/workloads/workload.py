@@ -156,7 +156,8 @@ class Workload:
             else operand.distinct_bytes
             for operand in (*self.inputs[self.operation.arity :], *self.outputs)
         )
-        return sum(tables) + sum(x.distinct_bytes for x in self.inputs[: self.operation.arity])
+        own = self.inputs[: self.operation.arity]
+        return sum(tables) + sum(x.distinct_bytes * min(x.element.bits, 8) // 8 for x in own)
 
     @property
     def rough_seconds(self) -> float:

@@ -57,6 +57,8 @@ def operand_need(kernel: FusedGroup, index: int, dtype: str) -> Need:
     if not kernel.operand_types:
         return _need_of(kernel, index, dtype)
     own = kernel.operand_types[index]
+    if index == 0 and own == "float32":
+        own = dtype
     need = _need_of(kernel, index, own) if index < 2 else Need()
     return Need(need.fast_axes if need.is_strict else (), own, is_strict=True)
 

@@ -24,6 +24,7 @@ from gputune_flow.graph.ops.quantization import (
     quantized_output,
 )
 from gputune_flow.source.coded_arrays import CodedArray
+from gputune_flow.workloads.hardware import ROUNDED_BLOCKS
 from gputune_flow.workloads.operations import BLOCK_UNIT
 
 _INT8_ACTIVATIONS = 4  # a level of MatMulNBits's accuracy
@@ -119,6 +120,7 @@ def matmul_by_blocks(call: OnnxCall) -> Node:
     # ONNX Runtime has no integer kernel for zero points that are floats.
     has_whole_zeros = not call.has(3) or call.array(3).dtype == np.uint8
     rounds = call.attribute("accuracy_level") == _INT8_ACTIVATIONS and has_whole_zeros
+    rounds &= (ROUNDED_BLOCKS, f"uint{bits}") in call.products  # more accuracy is allowed
     if rounds and (depth % block or block % BLOCK_UNIT):
         raise UnsupportedError("it rounds activations in blocks, and the last one is not whole")
     weights = CodedConstant((depth, columns), "float", (), coded, rounds)

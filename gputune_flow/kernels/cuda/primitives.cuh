@@ -33,6 +33,12 @@ DEVICE int same_in_warp(int value) { return __shfl_sync(~0u, value, 0); }
 // The lowest `count` bits, or all 32.
 DEVICE unsigned low_bits(unsigned count) { return __funnelshift_lc(~0u, 0, count); }
 
+// (bits & mask) | others. The compiler would take two instructions for two constants.
+DEVICE unsigned masked_into(unsigned bits, unsigned mask, unsigned others) {
+  asm("lop3.b32 %0, %0, %1, %2, 0xea;" : "+r"(bits) : "r"(mask), "r"(others));
+  return bits;
+}
+
 DEVICE float float_from_bits(unsigned bits) { return __uint_as_float(bits); }
 DEVICE unsigned bits_of(float value) { return __float_as_uint(value); }
 DEVICE float fast_divide(float x, float y) { return __fdividef(x, y); }
@@ -78,6 +84,11 @@ DEVICE unsigned pack_halves(float low, float high) {
   unsigned bits;
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
   return bits;
+}
+
+DEVICE unsigned multiply_add_halves(unsigned x, unsigned y, unsigned z) {
+  asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"(x) : "r"(y), "r"(z));
+  return x;
 }
 
 // The tensor cores would truncate, and that bias adds up over a deep network.

@@ -1,5 +1,7 @@
 """Quantised operators, against ONNX Runtime."""
 
+import re
+
 import numpy as np
 import onnx_ir as ir
 import pytest
@@ -11,6 +13,7 @@ from gputune_flow.source import load_source, unsigned_weights
 from gputune_flow.workloads import Conv, Matmul
 from tests.graph.builder import TOLERANCES, Builder, assert_close, kinds
 from tests.graph.interpreter import interpret, plain_session
+from tests.kernels.workload_samples import storage
 from tests.models.bundles import extract_all
 from tests.runtime.building import write_build
 
@@ -260,13 +263,22 @@ def test_other_scales_and_zero_points_make_the_same_tasks(name):
 
 
 @pytest.mark.parametrize("precision", ["tf32", "fp16"])
-@pytest.mark.parametrize("name", ["qdq_network-int8-int8", "dynamic_matmul-int8"])
+@pytest.mark.parametrize(
+    "name", ["qdq_network-int8-int8", "dynamic_matmul-int8", "nbits-4-64-none-0"]
+)
 def test_the_gpu_takes_the_same_products(name, precision):
     g, output, pairs = built(name)
     program = lower(g.variant(output).model, "cuda", precision)
     assert not program.fallback_nodes
-    assert {tuple(x.dtype for x in each.inputs[:2]) for each in products(program)} == set(pairs)
+    expected = {(storage(precision) if left == "float32" else left, right) for left, right in pairs}
+    assert {tuple(x.dtype for x in each.inputs[:2]) for each in products(program)} == expected
     assert_close(interpret(program, g.feeds), [output.array], TOLERANCES[precision])
+
+
+def test_the_gpu_does_not_round_the_input_of_four_bit_weights():
+    g, output, _ = built(next(name for name in CASES if re.fullmatch("nbits-4-.*-4", name)))
+    programs = (lower(g.variant(output).model, target, "fp32") for target in ("cpu", "cuda"))
+    assert [products(each)[0].operation.rounds_left for each in programs] == [True, False]
 
 
 def test_the_range_of_a_large_tensor_is_found_row_by_row():

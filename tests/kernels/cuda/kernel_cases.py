@@ -17,7 +17,7 @@ from gputune_flow.workloads import (
     read,
 )
 from tests.kernels.attention_samples import attention
-from tests.kernels.code_samples import SAMPLES, of_bytes
+from tests.kernels.code_samples import SAMPLES, by_blocks, of_bytes
 from tests.kernels.workload_samples import (
     NCHW,
     NHWC,
@@ -70,7 +70,26 @@ def code_workloads():
         "aligned": matmul(p, 70, 48, 1536),
     }
     own = {name: of_bytes(x, at % 2) for at, (name, x) in enumerate(products.items())}
-    return {name: x for name, x in SAMPLES.items() if x.result_type == "int"} | own
+    shared = {name: x for name, x in SAMPLES.items() if not name.startswith("rounded")}
+    blocked = {
+        "one_row": by_blocks(1, 150, 608, 32),
+        "long_blocks": by_blocks(2, 24, 2304, 128, has_zero_points=True),
+        "short_blocks": by_blocks(4, 37, 600, 24, has_zero_points=True),
+        "rows": by_blocks(70, 72, 320, 16),
+        "bytes": by_blocks(3, 20, 1024, 64, "uint8", has_zero_points=True),
+    }
+    for precision in ("fp16", "tf32"):
+        own |= {f"{precision}_{name}": in_floats(x, precision) for name, x in blocked.items()}
+    return shared | own
+
+
+def in_floats(workload, precision):
+    """A product by blocks, with its left side and its result stored for the precision."""
+    left, output = (
+        replace(x[0], dtype=storage(precision)) for x in (workload.inputs, workload.outputs)
+    )
+    inputs = (left, *workload.inputs[1:])
+    return replace(workload, inputs=inputs, outputs=(output,), precision=precision)
 
 
 def cliffs(precision):

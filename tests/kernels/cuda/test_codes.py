@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from gputune_flow.devices.device import open_device
@@ -17,12 +18,13 @@ from tests.kernels.cuda.test_kernels_on_host import check_drawn
 from tests.kernels.workload_samples import random_conv, random_matmul
 
 WORKLOADS = code_workloads()
-USUAL = {"padded": "sm_90a", "one_row": "sm_80", "stem": "sm_75", "pool": "sm_75"}
+USUAL = {"padded": "sm_90a", "one_row": "sm_80", "pool": "sm_75", "fp16_one_row": "sm_90a"}
 ON_HOPPER = ("groups", "narrow_groups", "volume", "aligned", "pointwise")
 
 
 def case(position, name):
-    card = USUAL.get(name) or ("sm_90a" if name in ON_HOPPER else list(CARDS)[position % 3])
+    cards = ("sm_80", "sm_90a") if name.startswith(("fp16", "tf32")) else tuple(CARDS)
+    card = USUAL.get(name) or ("sm_90a" if name in ON_HOPPER else cards[position % len(cards)])
     return pytest.param(name, card, marks=[pytest.mark.extended] * (name not in USUAL))
 
 
@@ -63,6 +65,14 @@ def test_persistent_blocks_are_exact():
 @pytest.mark.parametrize("check", [check_extreme_products, check_rounding])
 def test_edges_are_exact(check):
     check(outputs_on_host)
+
+
+@pytest.mark.parametrize("name", ["fp16_one_row", "tf32_one_row", "one_row_by_blocks"])
+def test_four_bit_weights_have_one_packing_of_half_a_byte_each(name):
+    workload, card = WORKLOADS[name], CARDS["sm_90a"]
+    configs = drawn_configs(workload, card, name, count=3)
+    (packing,) = {make_kernel(workload, card, config).packings[1] for config in configs}
+    assert packing(np.zeros((1024, 1024), np.uint8)).nbytes < 0.51 * 1024 * 1024
 
 
 @pytest.mark.gpu

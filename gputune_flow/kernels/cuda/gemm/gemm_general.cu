@@ -4,6 +4,13 @@
 #include "operands.h"
 #include "gemm_results.cuh"
 
+#ifdef CODE_BITS
+#include "gemm_codes.cuh"
+typedef CodedSide Weights;
+#else
+typedef RightSide Weights;
+#endif
+
 constexpr int STEP_DEPTH = 16;
 #define STEPS int(CEIL_DIV(CEIL_DIV(DEPTH, STEP_DEPTH), SPLIT))
 constexpr int THREADS_ACROSS = BLOCK_COLUMNS / THREAD_COLUMNS;
@@ -48,7 +55,7 @@ KERNEL(THREADS) run(const Arguments given) {
   const Tile tile(p);
   TileResults results(p, tile);
   StagedTile<LeftSide, BLOCK_ROWS> left(p, tile);
-  StagedTile<RightSide, BLOCK_COLUMNS> right(p, tile);
+  StagedTile<Weights, BLOCK_COLUMNS> right(p, tile);
   const int row = threadIdx.x / THREADS_ACROSS * THREAD_ROWS;
   const int column = threadIdx.x % THREADS_ACROSS * THREAD_COLUMNS;
   Result sums[THREAD_ROWS][THREAD_COLUMNS] = {};

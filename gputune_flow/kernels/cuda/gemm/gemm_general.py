@@ -4,7 +4,7 @@ from typing import Any
 
 from gputune_flow.kernels.c_source import defines
 from gputune_flow.kernels.cuda import codegen, occupancy
-from gputune_flow.kernels.cuda.gemm import gemm_operands, gemm_results, gemm_slabs
+from gputune_flow.kernels.cuda.gemm import gemm_codes, gemm_operands, gemm_results, gemm_slabs
 from gputune_flow.kernels.cuda.gemm.gemm_operands import Problem
 from gputune_flow.kernels.cuda.gemm.gemm_results import Settings
 from gputune_flow.kernels.template import Kernel, Knobs, Table, cross, product, select
@@ -12,7 +12,7 @@ from gputune_flow.workloads import DeviceInfo, Workload
 from gputune_flow.workloads.sizes import ceil_div
 
 NAME = "gemm_general"
-SOURCES = codegen.sources(NAME, *gemm_results.SHARED_FILES)
+SOURCES = codegen.sources(NAME, *gemm_slabs.SHARED_FILES)
 STEP_DEPTH = 16
 
 
@@ -62,6 +62,9 @@ default = occupancy.least_estimated(space, features)
 
 
 def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
+    is_coded = gemm_codes.code_bits(workload)
+    constants, packings = gemm_slabs.packed_weights(workload, "float32") if is_coded else ("", {})
+    constants += defines(THREAD_ROWS=knobs["thread_rows"], THREAD_COLUMNS=knobs["thread_columns"])
     return gemm_results.tiled_kernel(
         NAME,
         workload,
@@ -70,8 +73,8 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
         threads=_threads(knobs),
         tile_bytes=_tile_bytes(knobs),
         dtype="float32",
-        constants=defines(THREAD_ROWS=knobs["thread_rows"], THREAD_COLUMNS=knobs["thread_columns"]),
-        packings={},
+        constants=constants,
+        packings=packings,
     )
 
 

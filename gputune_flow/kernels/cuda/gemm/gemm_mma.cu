@@ -3,6 +3,9 @@
 #include "packs.cuh"
 #include "operands.h"
 #include "gemm_loaders.cuh"
+#if CODE_BITS
+#include "gemm_code_loader.cuh"
+#endif
 
 constexpr int WARP_ROWS = BLOCK_ROWS / WARPS_DOWN, WARP_COLUMNS = BLOCK_COLUMNS / WARPS_ACROSS;
 constexpr int ROW_BANDS = WARP_ROWS / 16, COLUMN_PAIRS = WARP_COLUMNS / 16;
@@ -39,8 +42,12 @@ KERNEL(THREADS) run(const Arguments given) {
     }
 #pragma unroll
     for (int j = 0; j < COLUMN_PAIRS; ++j) {
+#if CODE_BITS
+      CodeLoader::widen(b[j], slab + LEFT_SLAB_BYTES, warp_column + j * 16, chunk);
+#else
       load_matrices(b[j], right + j * 16 * LINE_BYTES);
       if (!RIGHT_PACKED) round_for_tensor_cores(b[j]);
+#endif
     }
 #pragma unroll
     for (int j = 0; j < 2 * COLUMN_PAIRS; ++j)
@@ -51,10 +58,10 @@ KERNEL(THREADS) run(const Arguments given) {
 
   const SlabLoader<LeftSide, BLOCK_ROWS> left(p, tile);
 #if RIGHT_PACKED
-  const PackedLoader right(tile);
+  const WEIGHT_LOADER right(tile);
 #pragma unroll
   for (int step = 0; step < AHEAD; ++step) load_step(p, tile, right, LEFT_SLAB_BYTES, step);
-  prefetch_weights(p, tile, AHEAD * STAGE_SLABS, threadIdx.x);
+  if (!CODE_BITS) prefetch_weights(p, tile, AHEAD * STAGE_SLABS, threadIdx.x);
 #else
   const SlabLoader<RightSide, BLOCK_COLUMNS> right(p, tile);
 #endif

@@ -7,17 +7,20 @@ import numpy as np
 
 from gputune_flow.kernels.c_source import defines
 from gputune_flow.kernels.cuda import codegen, occupancy
-from gputune_flow.kernels.cuda.gemm import gemm_operands, gemm_results, gemm_slabs
-from gputune_flow.kernels.cuda.gemm.gemm_operands import Problem
+from gputune_flow.kernels.cuda.gemm import gemm_codes, gemm_operands, gemm_results, gemm_slabs
+from gputune_flow.kernels.cuda.gemm.gemm_operands import LINE_BYTES, Problem
 from gputune_flow.kernels.cuda.gemm.gemm_results import Settings
 from gputune_flow.kernels.template import Kernel, Knobs, Table, cross, product, select
 from gputune_flow.workloads import DeviceInfo, Workload
 from gputune_flow.workloads.sizes import ceil_div
 
 NAME = "gemm_mma"
-SOURCES = codegen.sources(NAME, "gemm_loaders.cuh", *gemm_slabs.SHARED_FILES)
+SOURCES = codegen.sources(
+    NAME, "gemm_loaders.cuh", "gemm_code_loader.cuh", *gemm_slabs.SHARED_FILES
+)
 RING_SIZES = (1, 2, 3, 4, 6, 8)
 GATHER_COST = 6  # of a line that is read element by element, against one that is copied
+WIDENING_CYCLES = 1.5  # for a column's codes in one slab
 
 accepts = gemm_slabs.suits_tensor_cores
 
@@ -48,7 +51,11 @@ def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
     left_is_copied, right_is_copied = gemm_slabs.contiguous_sides(workload)
     right_is_copied |= workload.inputs[1].constant
     copied_lines = rows * (1 if left_is_copied else GATHER_COST)
-    copied_lines += columns * (1 if right_is_copied else GATHER_COST)
+    right_share = gemm_slabs.right_line_bytes(workload) / LINE_BYTES
+    copied_lines = copied_lines + columns * (right_share if right_is_copied else GATHER_COST)
+    widening = (
+        WIDENING_CYCLES * bool(gemm_codes.code_bits(workload)) * columns * knobs["warps_down"]
+    )
     read_lines = rows * knobs["warps_across"] + columns * knobs["warps_down"]
     return gemm_slabs.with_estimate(
         workload,
@@ -58,7 +65,7 @@ def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
         steps=_steps(workload, knobs),
         sums=sums,
         copied_lines=copied_lines,
-        slab_cycles=rows * columns / 19 / busy + read_lines / 2,
+        slab_cycles=(rows * columns / 19 + widening) / busy + read_lines / 2,
         step_cycles=70 + 96 * knobs["stage_slabs"] * copied_lines / threads,
     )
 
@@ -76,6 +83,7 @@ def kernel_within(
     """For a template whose source includes this one's."""
     constants += defines(
         RIGHT_PACKED=workload.inputs[1].constant,
+        WEIGHT_LOADER="CodeLoader" if gemm_codes.code_bits(workload) else "PackedLoader",
         WARPS_ACROSS=knobs["warps_across"],
         WARPS_DOWN=knobs["warps_down"],
         STAGES=knobs["stages"],
@@ -112,8 +120,9 @@ def _steps(workload: Workload, knobs: Settings) -> Any:
 
 
 def _tile_bytes(workload: Workload, knobs: Settings) -> Any:
-    lines = (knobs["block_rows"] + knobs["block_columns"]) * knobs["stage_slabs"]
-    return lines * gemm_slabs.LINE_BYTES * np.minimum(knobs["stages"], _steps(workload, knobs))
+    slab_bytes = knobs["block_rows"] * LINE_BYTES
+    slab_bytes += knobs["block_columns"] * gemm_slabs.right_line_bytes(workload)
+    return slab_bytes * knobs["stage_slabs"] * np.minimum(knobs["stages"], _steps(workload, knobs))
 
 
 def _shared_bytes(workload: Workload, device: DeviceInfo, knobs: Settings) -> Any:

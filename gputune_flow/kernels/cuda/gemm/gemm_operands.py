@@ -4,11 +4,17 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from gputune_flow.kernels.c_source import defines
 from gputune_flow.kernels.cuda.codegen import Walk, axes_offset, widths
 from gputune_flow.workloads import Conv, Matmul, Operand, Pool, Workload
 from gputune_flow.workloads.operations import in_three_axes
-from gputune_flow.workloads.sizes import Size, common_divisor, is_fixed, largest
+from gputune_flow.workloads.sizes import Size, ceil_div, common_divisor, is_fixed, largest
+
+LINE_BYTES = 128  # of depth, in a slab
+# The axes of the second input that make up its group, its column and its depth.
+RightAxes = tuple[tuple[int, ...], int, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
@@ -20,8 +26,7 @@ class Problem:
     columns: Any
     depth: Any
     walk: Walk
-    # The axes of the second input that make up its group, its column and its depth.
-    right_axes: tuple[tuple[int, ...], int, tuple[int, ...]]
+    right_axes: RightAxes
 
     @classmethod
     def of(cls, workload: Workload) -> "Problem":
@@ -42,6 +47,25 @@ class Problem:
         return cls(
             groups, rows, shape[last], workload.depth, walk, (tuple(batch), last, (last - 1,))
         )
+
+
+def as_matrices(weights: np.ndarray, axes: RightAxes) -> np.ndarray:
+    """[group][column][depth]"""
+    group_axes, column_axis, depth_axes = axes
+    kept = (*group_axes, column_axis, *depth_axes)
+    shared = [axis for axis in range(weights.ndim) if axis not in kept]
+    ordered = weights.transpose(*shared, *kept)[(0,) * len(shared)]
+    depth = math.prod(ordered.shape[-len(depth_axes) :])
+    return ordered.reshape(-1, weights.shape[column_axis], depth)
+
+
+def padded_matrices(weights: np.ndarray, axes: RightAxes, dtype: str, line: int) -> np.ndarray:
+    """With zeros up to whole eights of columns, and whole lines of depth."""
+    matrices = as_matrices(weights, axes)
+    groups, columns, depth = matrices.shape
+    padded = np.zeros((groups, ceil_div(columns, 8) * 8, ceil_div(depth, line) * line), dtype)
+    padded[:, :columns, :depth] = matrices
+    return padded
 
 
 def is_product(workload: Workload) -> bool:

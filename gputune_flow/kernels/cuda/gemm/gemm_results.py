@@ -20,6 +20,7 @@ SHARED_FILES = (
     "gemm_results.cuh",
     "gemm_results.py",
 )
+WIDEST_TILE = 256
 SPLITS = (1, 2, 3, 4, 6, 8)  # 8 is the largest cluster that is portable
 # One config or a table of them: the arithmetic here serves both.
 Settings = Mapping[str, Any]

@@ -8,9 +8,10 @@ typedef ELEMENT_TYPE Element;
 constexpr int LINE_BYTES = 128, LINE_CHUNKS = 8, SLAB_MULTIPLIES = LINE_CHUNKS / 2;
 constexpr int CHUNK_DEPTH = 16 / sizeof(Element), SLAB_DEPTH = LINE_CHUNKS * CHUNK_DEPTH;
 #define ALL_SLABS int(CEIL_DIV(DEPTH, SLAB_DEPTH))
+#define PACKED_COLUMNS (CEIL_DIV(COLUMNS, 8) * 8)
 #define PART_SLABS CEIL_DIV(ALL_SLABS, SPLIT)
 constexpr int LEFT_SLAB_BYTES = BLOCK_ROWS * LINE_BYTES;
-constexpr int RIGHT_SLAB_BYTES = BLOCK_COLUMNS * LINE_BYTES;
+constexpr int RIGHT_SLAB_BYTES = BLOCK_COLUMNS * RIGHT_LINE_BYTES;
 constexpr int SLAB_BYTES = LEFT_SLAB_BYTES + RIGHT_SLAB_BYTES;
 static_assert(SLAB_MULTIPLIES % WARPS_DEEP == 0, "the warps share out each slab's depth");
 
@@ -18,8 +19,7 @@ DEVICE int swizzled(int line, int chunk) { return line * LINE_BYTES + (chunk ^ (
 
 // Constant weights were packed as such slabs, so a tile's share of one is a plain run of bytes.
 DEVICE const char* packed_slab(const Pointers& p, const Tile& tile, Index slab) {
-  const int64 packed_columns = CEIL_DIV(COLUMNS, 8) * 8;
-  const int64 line = (tile.group * ALL_SLABS + slab) * packed_columns + tile.first_column;
+  const int64 line = (tile.group * ALL_SLABS + slab) * int64(PACKED_COLUMNS) + tile.first_column;
   return reinterpret_cast<const char*>(p.input1) + line * LINE_BYTES;
 }
 

@@ -8,16 +8,20 @@ import numpy as np
 from gputune_flow.devices.cuda.architecture import has_clusters, has_tensor_cores
 from gputune_flow.kernels.c_source import STORAGE_TYPES, defines
 from gputune_flow.kernels.cuda import occupancy
-from gputune_flow.kernels.cuda.gemm import gemm_operands, gemm_results
-from gputune_flow.kernels.cuda.gemm.gemm_operands import Problem
-from gputune_flow.kernels.cuda.gemm.gemm_results import Settings
-from gputune_flow.kernels.template import Kernel, Knobs, Table, cross, select
+from gputune_flow.kernels.cuda.gemm import gemm_codes, gemm_operands, gemm_results
+from gputune_flow.kernels.cuda.gemm.gemm_operands import LINE_BYTES, Problem, RightAxes
+from gputune_flow.kernels.cuda.gemm.gemm_results import WIDEST_TILE, Settings
+from gputune_flow.kernels.template import Kernel, Knobs, Packing, Table, cross, select
 from gputune_flow.workloads import DeviceInfo, Workload
 from gputune_flow.workloads.sizes import ceil_div, largest
 
-SHARED_FILES = (*gemm_results.SHARED_FILES, "gemm_slabs.cuh", "gemm_slabs.py")
-LINE_BYTES = 128
-WIDEST_TILE = 256
+SHARED_FILES = (
+    *gemm_results.SHARED_FILES,
+    "gemm_slabs.cuh",
+    "gemm_slabs.py",
+    "gemm_codes.cuh",
+    "gemm_codes.py",
+)
 MOST_CONFIGS = 2000  # before the `overlap` knob
 
 
@@ -28,23 +32,14 @@ class SlabPacking:
     For gemm_padding.cuh, their sums may follow, as [group][tap][column].
     """
 
-    axes: tuple[tuple[int, ...], int, tuple[int, ...]]  # Problem.right_axes
+    axes: RightAxes
     dtype: str
     summed_taps: int = 0
 
     def __call__(self, weights: np.ndarray) -> np.ndarray:
-        group_axes, column_axis, depth_axes = self.axes
-        kept = (*group_axes, column_axis, *depth_axes)
-        shared = [axis for axis in range(weights.ndim) if axis not in kept]
-        ordered = weights.transpose(*shared, *kept)[(0,) * len(shared)]
-        columns = weights.shape[column_axis]
-        matrices = ordered.reshape(-1, columns, np.prod(ordered.shape[-len(depth_axes) :]))
-        groups, _, depth = matrices.shape
         line = LINE_BYTES // np.dtype(self.dtype).itemsize
-        padded = np.zeros(
-            (groups, ceil_div(columns, 8) * 8, ceil_div(depth, line) * line), self.dtype
-        )
-        padded[:, :columns, :depth] = matrices
+        padded = gemm_operands.padded_matrices(weights, self.axes, self.dtype, line)
+        groups = len(padded)
         if self.dtype == "float32":
             _round_to_tf32(padded)
         chunks = padded.view("V16").reshape(groups, -1, 8, padded.shape[2] // line, 8)
@@ -56,7 +51,8 @@ class SlabPacking:
             slabs[:, :, :, column] = swizzled.transpose(0, 2, 1, 3)
         if not self.summed_taps:
             return packed.view(self.dtype)
-        sums = matrices.reshape(groups, columns, self.summed_taps, -1).sum(-1, np.int32)
+        matrices = gemm_operands.as_matrices(weights, self.axes)
+        sums = matrices.reshape(*matrices.shape[:2], self.summed_taps, -1).sum(-1, np.int32)
         return np.concatenate([x.view(self.dtype) for x in (packed, sums.swapaxes(1, 2).ravel())])
 
 
@@ -84,6 +80,13 @@ def suits_tensor_cores(workload: Workload, device: DeviceInfo) -> bool:
 
 def contiguous_sides(workload: Workload) -> tuple[bool, bool]:
     return gemm_operands.contiguous_sides(workload, element_type(workload))
+
+
+def right_line_bytes(workload: Workload) -> int:
+    """Of one column in a slab."""
+    if gemm_codes.code_bits(workload):
+        return gemm_codes.line_bytes(workload, _slab_depth(element_type(workload)))
+    return LINE_BYTES
 
 
 def part_slabs(workload: Workload, knobs: Settings) -> Any:
@@ -154,13 +157,7 @@ def slab_kernel(
     constants: str,
 ) -> Kernel:
     dtype = element_type(workload)
-    constants += defines(ELEMENT_TYPE=STORAGE_TYPES[dtype])
-    problem, summed_taps = Problem.of(workload), 0
-    if gemm_operands.is_filled(workload):
-        summed_taps = gemm_operands.taps(workload)
-        lines = problem.groups * _all_slabs(workload) * ceil_div(problem.columns, 8) * 8
-        constants += defines(TAP_SUMS_OFFSET=(lines + WIDEST_TILE) * LINE_BYTES)
-    packing = SlabPacking(problem.right_axes, gemm_operands.right_type(dtype), summed_taps)
+    own, packings = packed_weights(workload, dtype)
     return gemm_results.tiled_kernel(
         template,
         workload,
@@ -169,11 +166,33 @@ def slab_kernel(
         threads=threads,
         tile_bytes=tile_bytes,
         dtype=dtype,
-        constants=constants,
-        packings={1: packing} if workload.inputs[1].constant else {},
+        constants=constants + own,
+        packings=packings,
     )
 
 
+def packed_weights(workload: Workload, dtype: str) -> tuple[str, dict[int, Packing]]:
+    """The constants and packings that go with a left side of this type."""
+    problem, bits, depth = Problem.of(workload), gemm_codes.code_bits(workload), _slab_depth(dtype)
+    constants = defines(
+        ELEMENT_TYPE=STORAGE_TYPES[dtype],
+        CODE_BITS=bits,
+        RIGHT_LINE_BYTES=gemm_codes.line_bytes(workload, depth) if bits else LINE_BYTES,
+    )
+    if bits:
+        constants += gemm_codes.constants(workload, depth)
+        return constants, gemm_codes.packings(workload, depth)
+    summed_taps = gemm_operands.taps(workload) if gemm_operands.is_filled(workload) else 0
+    if summed_taps:
+        lines = problem.groups * _all_slabs(workload) * ceil_div(problem.columns, 8) * 8
+        constants += defines(TAP_SUMS_OFFSET=(lines + WIDEST_TILE) * LINE_BYTES)
+    packing = SlabPacking(problem.right_axes, gemm_operands.right_type(dtype), summed_taps)
+    return constants, {1: packing} if workload.inputs[1].constant else {}
+
+
+def _slab_depth(dtype: str) -> int:
+    return LINE_BYTES // np.dtype(dtype).itemsize
+
+
 def _all_slabs(workload: Workload) -> int:
-    depth_bytes = largest(workload.depth) * np.dtype(element_type(workload)).itemsize
-    return ceil_div(depth_bytes, LINE_BYTES)
+    return ceil_div(largest(workload.depth), _slab_depth(element_type(workload)))

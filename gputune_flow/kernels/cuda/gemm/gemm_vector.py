@@ -4,7 +4,7 @@ from typing import Any
 
 from gputune_flow.kernels.c_source import defines
 from gputune_flow.kernels.cuda import codegen, occupancy
-from gputune_flow.kernels.cuda.gemm import gemm_results, gemm_slabs
+from gputune_flow.kernels.cuda.gemm import gemm_codes, gemm_results, gemm_slabs
 from gputune_flow.kernels.cuda.gemm.gemm_operands import Problem
 from gputune_flow.kernels.cuda.gemm.gemm_results import Settings
 from gputune_flow.kernels.template import Kernel, Knobs, Table, cross, product, select
@@ -12,7 +12,7 @@ from gputune_flow.workloads import DeviceInfo, Workload
 from gputune_flow.workloads.sizes import ceil_div, largest
 
 NAME = "gemm_vector"
-SOURCES = codegen.sources(NAME, *gemm_slabs.SHARED_FILES)
+SOURCES = codegen.sources(NAME, "gemm_vector_weights.cuh", *gemm_slabs.SHARED_FILES)
 MOST_ROWS = 4
 
 
@@ -32,16 +32,17 @@ def space(workload: Workload, device: DeviceInfo) -> Table:
     table = cross(gemm_slabs.with_splits(workload, device, tiles), ahead=(1, 2, 4, 8))
     is_used = table["ahead"] < 2 * _thread_slabs(workload, table)
     in_registers = (table["ahead"] * rows <= 8) & (_threads(table) * table["ahead"] <= 2048)
+    in_registers &= (table["ahead"] * rows * _left_chunks(workload) <= 16) | (table["ahead"] == 1)
     return cross(select(table, is_used & in_registers), overlap=occupancy.overlaps(device))
 
 
 def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
     blocks = gemm_results.tile_count(Problem.of(workload), knobs) * knobs["split"]
-    registers = 32 + 4 * knobs["ahead"] * (2 + knobs["block_rows"])
+    registers = 32 + 4 * knobs["ahead"] * (2 + knobs["block_rows"] * _left_chunks(workload))
     found = occupancy.fill(device, blocks, _threads(knobs), 0, registers)
     rounds = ceil_div(_thread_slabs(workload, knobs), knobs["ahead"])
     lines = gemm_slabs.part_slabs(workload, knobs) * knobs["block_columns"]
-    load_cycles = found["busiest_unit_blocks"] * lines * gemm_slabs.LINE_BYTES / 20
+    load_cycles = found["busiest_unit_blocks"] * lines * gemm_slabs.right_line_bytes(workload) / 20
     serial_cycles = found["waves"] * (800 * rounds + 400 + 900 * (knobs["split"] > 1))
     return found | {
         "round_trips": rounds,
@@ -63,4 +64,11 @@ def _threads(knobs: Settings) -> Any:
 
 
 def _thread_slabs(workload: Workload, knobs: Settings) -> Any:
-    return ceil_div(gemm_slabs.part_slabs(workload, knobs), knobs["warps_deep"])
+    at_once = knobs["warps_deep"] * _left_chunks(workload)
+    return ceil_div(gemm_slabs.part_slabs(workload, knobs), at_once)
+
+
+def _left_chunks(workload: Workload) -> int:
+    """How many chunks of a row meet one chunk of the weights."""
+    bits = gemm_codes.code_bits(workload)
+    return 8 * workload.inputs[0].itemsize // bits if bits else 1

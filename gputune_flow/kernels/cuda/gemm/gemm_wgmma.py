@@ -9,10 +9,9 @@ import numpy as np
 from gputune_flow.devices.cuda.architecture import has_warpgroups
 from gputune_flow.kernels.c_source import coalesce, defines
 from gputune_flow.kernels.cuda import codegen, occupancy
-from gputune_flow.kernels.cuda.gemm import gemm_operands, gemm_results, gemm_slabs
-from gputune_flow.kernels.cuda.gemm.gemm_operands import Problem
+from gputune_flow.kernels.cuda.gemm import gemm_codes, gemm_operands, gemm_results, gemm_slabs
+from gputune_flow.kernels.cuda.gemm.gemm_operands import LINE_BYTES, Problem
 from gputune_flow.kernels.cuda.gemm.gemm_results import Settings
-from gputune_flow.kernels.cuda.gemm.gemm_slabs import LINE_BYTES
 from gputune_flow.kernels.template import Kernel, Knobs, Table, cross, product, select
 from gputune_flow.workloads import Conv, DeviceInfo, Workload
 from gputune_flow.workloads.launch import BYTE_MAPS, TensorMap
@@ -33,6 +32,7 @@ def accepts(workload: Workload, device: DeviceInfo) -> bool:
         has_warpgroups(device)
         and gemm_slabs.suits_tensor_cores(workload, device)
         and workload.inputs[1].constant
+        and not gemm_codes.code_bits(workload)
         and _left_map(workload, block_rows=8) is not None
     )
 
@@ -44,7 +44,7 @@ def space(workload: Workload, device: DeviceInfo) -> Table:
         warps_across=(1, 2),  # warpgroups
     )
     tiles["block_columns"] = tiles["block_columns"] * tiles["warps_across"]
-    legal = (tiles["block_columns"] <= gemm_slabs.WIDEST_TILE) & (_threads(tiles) <= 512)
+    legal = (tiles["block_columns"] <= gemm_results.WIDEST_TILE) & (_threads(tiles) <= 512)
     legal &= _registers(tiles) <= _register_limit(tiles, blocks=1)
     table = gemm_slabs.with_splits(workload, device, select(tiles, legal))
     table = cross(table, stages=(1, 2, 3, 4, 6, 9, 12, 18), persistent=(0, 1))

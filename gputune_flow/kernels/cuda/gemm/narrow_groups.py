@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from gputune_flow.kernels.cuda.gemm import gemm_mma, gemm_slabs, gemm_wgmma
+from gputune_flow.kernels.cuda.gemm.gemm_operands import LINE_BYTES
 from gputune_flow.kernels.template import Kernel, Knobs, Packing, Table, Template
 from gputune_flow.workloads import Conv, DeviceInfo, Operand, Workload
 from gputune_flow.workloads.sizes import as_fixed
@@ -17,7 +18,7 @@ from gputune_flow.workloads.sizes import as_fixed
 NAME = "narrow_groups"
 SOURCES = (*dict.fromkeys(gemm_wgmma.SOURCES + gemm_mma.SOURCES), Path(__file__))
 # Each with the bytes of channels that it takes at once.
-_TEMPLATES: tuple[tuple[Template, int], ...] = ((gemm_wgmma, gemm_slabs.LINE_BYTES), (gemm_mma, 32))
+_TEMPLATES: tuple[tuple[Template, int], ...] = ((gemm_wgmma, LINE_BYTES), (gemm_mma, 32))
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,7 @@ def _widenings(workload: Workload, device: DeviceInfo) -> list[tuple[Template, W
     found = []
     for template, run_bytes in _TEMPLATES:
         merged = int(np.lcm(run_bytes // itemsize, channels)) // channels
-        is_narrow = merged > 1 and merged * channels * itemsize <= gemm_slabs.LINE_BYTES
+        is_narrow = merged > 1 and merged * channels * itemsize <= LINE_BYTES
         if is_narrow and groups % merged == 0:
             shape = (groups // merged, filters * merged, channels * merged, *window)
             wide_weights = Operand.dense(shape, weights.dtype, constant=True)

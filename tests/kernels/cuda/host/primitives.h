@@ -32,11 +32,20 @@ inline half_bits float_to_half(float x) { return __builtin_bit_cast(half_bits, _
 inline unsigned pack_halves(float low, float high) {
   return float_to_half(low) | unsigned(float_to_half(high)) << 16;
 }
+inline unsigned multiply_add_halves(unsigned x, unsigned y, unsigned z) {
+  const auto part = [=](int shift) {
+    return fmaf(half_to_float(x >> shift), half_to_float(y >> shift), half_to_float(z >> shift));
+  };
+  return pack_halves(part(0), part(16));
+}
 inline unsigned round_to_tf32(float x) {
   const unsigned bits = __builtin_bit_cast(unsigned, x);
   return x == x ? bits + 0x1000 : bits;
 }
 
+inline unsigned masked_into(unsigned bits, unsigned mask, unsigned others) {
+  return (bits & mask) | others;
+}
 inline int add_byte_products(int sum, unsigned left, unsigned right) {
   for (int shift = 0; shift < 32; shift += 8)
     sum += (unsigned char)(left >> shift) * (signed char)(right >> shift);
