@@ -24,10 +24,11 @@ Target = Annotated[
     Option(case_sensitive=False, help="auto takes the GPU if there is one."),
 ]
 Precision = Annotated[
-    Literal["fp32", "tf32", "fp16", "int8", "int4", "fastest"] | None,
+    Literal["fp32", "tf32", "fp16", "bf16", "fp8", "int8", "int4", "fastest"] | None,
     Option(
         case_sensitive=False,
-        help="Default: tf32 on a GPU (fp16 for a float16 model), fp32 on the CPU. "
+        help="Default: tf32 on a GPU (fp16 for a float16 model), fp32 on the CPU (bf16 for a "
+        "bfloat16 model). "
         "fastest chooses for each layer, within --tolerance. It, int8 and int4 need --inputs.",
     ),
 ]
@@ -51,8 +52,8 @@ Tolerance = Annotated[
     float | None,
     Option(
         metavar="ERROR",
-        help="The largest relative L2 error of an output. Default: 1e-4 in fp32, 0.15 in int8, "
-        "0.3 in int4, 0.05 in fastest, else 5e-3.",
+        help="The largest relative L2 error of an output. Default: 1e-4 in fp32, 0.04 in bf16, "
+        "0.15 in int8, 0.3 in int4, 0.05 in fastest, else 5e-3.",
     ),
 ]
 AnyShape = Annotated[

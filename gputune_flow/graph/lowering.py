@@ -18,6 +18,7 @@ from gputune_flow.graph.program import Program, Tensor
 from gputune_flow.graph.translate import translate
 from gputune_flow.source.calibration import extremes_in
 from gputune_flow.workloads import TARGETS, Precision, TargetName
+from gputune_flow.workloads.hardware import HALF_TYPES
 
 _STORAGE_TYPES = {"float": "float32", "int": "int64", "bool": "bool"}
 
@@ -39,12 +40,13 @@ def lower(
         flow = with_fewer_bits(flow, mix, extremes_in(model), products)
     units, nodes = fuse(flow)
     code_types = stored_types(nodes)
-    ranges = Float16Safety(nodes) if mix.floats == "fp16" else None
+    ranges = Float16Safety(nodes) if mix.floats in HALF_TYPES else None
 
     def storage_type(node: Node) -> str:
         if node in code_types:
             return code_types[node]
-        return "float16" if ranges and ranges.is_ordinary(node) else _STORAGE_TYPES[node.type]
+        is_halved = ranges and ranges.is_ordinary(node)
+        return HALF_TYPES[mix.floats] if is_halved else _STORAGE_TYPES[node.type]
 
     inputs = [tensors.describe(value) for value in model.graph.inputs]
     if mix.switches:

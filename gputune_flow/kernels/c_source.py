@@ -2,7 +2,7 @@
 
 The text relies on each target's header for `int64`, `half_bits`, `half_to_float`,
 `float_to_half`, `float_from_bits`, `wrap_position`, `ramp`, `float_rank` and the
-`op_*` functions named below.
+`op_*` functions named below. A target with bf16 also has `bfloat_bits` and its two conversions.
 """
 
 import math
@@ -26,6 +26,7 @@ from gputune_flow.workloads.sizes import Polynomial, Size
 STORAGE_TYPES = {
     "float32": "float",
     "float16": "half_bits",
+    "bfloat16": "bfloat_bits",
     "int64": "int64",
     "int32": "int",
     "int16": "short",
@@ -37,6 +38,7 @@ STORAGE_TYPES = {
 }
 VALUE_TYPES: dict[ValueType, str] = {"float": "float", "int": "int64", "bool": "int"}
 
+_HALVES = {"float16": "half", "bfloat16": "bfloat"}  # as their conversions name them
 _ANY_TYPE = {
     "distance": "distance",  # attention declares it
     "add": "{} + {}",
@@ -143,14 +145,14 @@ def float_literal(number: float) -> str:
 
 def loaded(stored: str, dtype: str) -> str:
     """A stored element as the type that expressions compute in."""
-    if dtype == "float16":
-        return f"half_to_float({stored})"
+    if dtype in _HALVES:
+        return f"{_HALVES[dtype]}_to_float({stored})"
     return f"({VALUE_TYPES[value_type_of(dtype)]}){stored}"
 
 
 def stored(value: str, dtype: str) -> str:
-    if dtype == "float16":
-        return f"float_to_half({value})"
+    if dtype in _HALVES:
+        return f"float_to_{_HALVES[dtype]}({value})"
     return f"({value} != 0)" if dtype == "bool" else f"({STORAGE_TYPES[dtype]}){value}"
 
 

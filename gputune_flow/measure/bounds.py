@@ -31,6 +31,8 @@ from gputune_flow.workloads import (
     Scatter,
     Workload,
 )
+from gputune_flow.workloads.element_types import element_type
+from gputune_flow.workloads.hardware import HALF_TYPES
 from gputune_flow.workloads.sizes import largest
 
 # Relative errors that a correct kernel may have.
@@ -76,7 +78,7 @@ def output_bounds(workload: Workload, inputs: Arrays) -> list[Bounds]:
 
 def _is_reduced(workload: Workload) -> bool:
     operands = (*workload.inputs, *workload.outputs)
-    return workload.precision != "fp32" or any(x.dtype == "float16" for x in operands)
+    return workload.precision != "fp32" or any(x.dtype in HALF_TYPES.values() for x in operands)
 
 
 def _typical_size(array: np.ndarray) -> float:
@@ -91,6 +93,8 @@ def _result_error(workload: Workload, inputs: Arrays, result: np.ndarray) -> np.
         return None
     multiplies = isinstance(operation, Conv | Matmul | Attention)
     relative = REDUCED_SUM_ERROR if multiplies and _is_reduced(workload) else SINGLE_SUM_ERROR
+    if isinstance(operation, Attention) and workload.precision == "bf16":
+        relative *= 8  # its weights may be rounded on the way, to three bits fewer
     relative += ROUNDING_ERROR * math.sqrt(largest(workload.depth))
     scale: float | np.ndarray
     match operation:
@@ -135,7 +139,8 @@ class _Propagation:
         self._undecided = np.asarray(False)
 
     def bounds(self, expression: Expression, dtype: str) -> Bounds:
-        if expression.value_type(self._operands) == "float" and not dtype.startswith("float"):
+        element = element_type(dtype)
+        if expression.value_type(self._operands) == "float" and not element.is_float:
             expression = Expression("to_bool" if dtype == "bool" else "to_int", (expression,))
         estimate = self._estimate(expression)
         low = high = estimate.value
@@ -146,7 +151,8 @@ class _Propagation:
             is_set = np.asarray((estimate.value & ~undecided).any())
             return Bounds(is_set, is_set, np.asarray(undecided.any() & ~is_set), is_flag=True)
         # Rounding keeps order, so the rounded bounds hold for the rounded output.
-        return Bounds(np.asarray(low).astype(dtype), np.asarray(high).astype(dtype), undecided)
+        low, high = (np.asarray(each).astype(element.held_as) for each in (low, high))
+        return Bounds(low, high, undecided)
 
     def _estimate(self, node: Expression) -> _Estimate:
         if node not in self._known:

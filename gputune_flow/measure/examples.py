@@ -140,7 +140,7 @@ def _random_values(
         return drawn
     if operand.dtype == "bool" or _is_mask(workload, index):
         return generator.random(count, np.float32) < 0.6
-    if not operand.dtype.startswith("float"):
+    if not operand.element.is_float:
         reach, limits = _lookup_size(workload, index) or 5, np.iinfo(operand.dtype)
         least = 1 if positive else max(-reach, limits.min)
         return generator.integers(least, min(reach, limits.max), count, endpoint=True)
@@ -153,7 +153,8 @@ def _random_values(
         scale *= 2 / math.sqrt(largest(operand.shape[-1]))
     values *= scale
     if workload.precision != "fp32" and index < operation.arity:
-        values.view(np.uint32)[:] &= 0xFFFFE000  # exact in tf32 and fp16, however they round
+        # Exact in that precision, however a kernel rounds.
+        values.view(np.uint32)[:] &= 0xFFFF0000 if workload.precision == "bf16" else 0xFFFFE000
     return values
 
 

@@ -102,7 +102,7 @@ def evaluate(node: Expression, inputs: Arrays, result: np.ndarray | None) -> np.
 
 
 def _widened(array: np.ndarray) -> np.ndarray:
-    compute_type = {"f": np.float32, "b": np.bool_}.get(array.dtype.kind, np.int64)
+    compute_type = {"i": np.int64, "u": np.int64, "b": np.bool_}.get(array.dtype.kind, np.float32)
     return array.astype(compute_type, copy=False)
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from gputune_flow.devices.device import Device, Memory
 from gputune_flow.measure.bounded_cache import BoundedCache
 from gputune_flow.measure.images import GUARD_BYTES, Image
+from gputune_flow.workloads.element_types import BFLOAT16
 
 _FILLER_BYTES = 4 << 20
 _CHEAP_TO_DOWNLOAD = 1 << 20  # bytes
@@ -101,7 +102,10 @@ class TrialArena:
         size, dtype = images[0].nbytes, "uint8" if dtype == "bool" else dtype
         copies = [self._whole(image, place).array[:size] for place, image in enumerate(images)]
         self.stream.synchronize()
-        return [each.view(dtype) for each in (self._arena.array[offset : offset + size], *copies)]
+        memories = (self._arena.array[offset : offset + size], *copies)
+        if dtype == BFLOAT16:  # as float32, which every array library can compare
+            return [(x.view("uint16").astype("uint32") << 16).view("float32") for x in memories]
+        return [each.view(dtype) for each in memories]
 
     def _whole(self, image: Image, place: int) -> Memory:
         if not image.run.copies:

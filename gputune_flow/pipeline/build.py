@@ -29,6 +29,7 @@ from gputune_flow.plan.onnx_models import declared_shapes, read_original, store_
 from gputune_flow.plan.planner import Choices, Configs, Planner
 from gputune_flow.plan.signature import common_tensors
 from gputune_flow.workloads import DeviceSpec
+from gputune_flow.workloads.element_types import BFLOAT16
 from gputune_flow.workloads.sizes import is_fixed
 
 ANY_SHAPE_LABEL = "any shape"
@@ -51,7 +52,7 @@ def assemble(
     }
     by_bucket = {bucket: usual | dict(choices.get(bucket, {})) for bucket in extracted.buckets}
     chosen = {}  # for reports: as in the heaviest bucket that runs it
-    features: set[str] = set()
+    features = {BFLOAT16} if extracted.mix.floats == "bf16" else set()
     with CompilePool(spec.target, device.info.architecture) as pool:
         library = KernelLibrary(device.info, pool, blobs)
         for bucket in sorted(extracted.buckets, key=lambda bucket: bucket.share):

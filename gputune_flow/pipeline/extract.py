@@ -103,9 +103,9 @@ def quantized_layers(extracted: Extracted, *precisions: Precision) -> list[str]:
 def _refusal(precision: Precision, target: TargetName, reason: str) -> str:
     taken = ", ".join(each for each in get_args(Precision) if TARGETS[target].takes(each))
     others = " or ".join(f"--target {name}" for name, x in TARGETS.items() if x.takes(precision))
+    need = f"needs {others}" if others else "has no kernels on any target yet"
     return (
-        f"--precision {precision} needs {others}. The target is {target} ({reason}), which has no "
-        f"kernels for it, and takes {taken}."
+        f"--precision {precision} {need}. The target is {target} ({reason}), which takes {taken}."
     )
 
 
@@ -130,8 +130,10 @@ def _products_in(buckets: Sequence[Bucket], precision: Precision) -> Iterator[Ke
 
 
 def _default_precision(source: SourceModel, target: TargetName) -> Precision:
-    """What ONNX Runtime would use. A model is float16 if most of its arithmetic is."""
+    """The model's own, or ONNX Runtime's usual. It is float16 if most of its arithmetic is."""
     usual, *others = TARGETS[target].precisions
+    if source.is_bfloat16 and "bf16" in others:
+        return "bf16"
     graph = source.variants[0].model.graph
     products = [node for node in graph if node.op_type.startswith(("Conv", "Gemm", "MatMul"))]
     types = [value.dtype for node in products or graph for value in node.outputs]

@@ -173,7 +173,8 @@ def _shape_warnings(shape: ShapeResult, manifest: Manifest) -> Iterator[str]:
             f"In {manifest.precision}, {label} is further from the float model than allowed. Use a "
             "higher --precision, or a --tolerance that you can accept."
         )
-    if baseline and exactness(baseline.precision) > exactness(asked):
+    # ONNX Runtime cannot be asked for bf16.
+    if baseline and asked != "bf16" and exactness(baseline.precision) > exactness(asked):
         yield (
             f"No ONNX Runtime set-up is correct in {asked} for {label}, so the baseline "
             f"runs in {baseline.precision}."

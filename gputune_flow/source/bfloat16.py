@@ -1,5 +1,6 @@
 """Models that are stored in bfloat16, which neither NumPy nor ONNX Runtime's CPU provider has."""
 
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,6 +17,11 @@ def holds_bfloat16(model: onnx.ModelProto) -> bool:
     stored = (tensor for graph in all_graphs(model) for tensor in graph.initializer)
     found = (*filter(_is_bfloat16, stored), *_declarations(model), *_attributes(model))
     return bool(found)
+
+
+def has_most_weights(model: onnx.ModelProto) -> bool:
+    signs = {TensorProto.BFLOAT16: 1, TensorProto.FLOAT16: -1, TensorProto.FLOAT: -1}
+    return sum(signs.get(x.data_type, 0) * math.prod(x.dims) for x in model.graph.initializer) > 0
 
 
 def give_float32_ends(model: onnx.ModelProto) -> list[str]:

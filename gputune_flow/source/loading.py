@@ -84,7 +84,7 @@ def load_source(
         name=original.stem,
         path=path,
         original=original,
-        is_bfloat16=restated.is_widened,
+        is_bfloat16=restated.is_bfloat16,
         sha256=sha256,
         notes=tuple(notes),
         variants=tuple(variants),

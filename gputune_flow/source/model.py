@@ -46,7 +46,7 @@ class SourceModel:
     # CPU provider cannot compute the original rightly: `path` is then a form that it can.
     path: Path
     original: Path
-    is_bfloat16: bool  # the original computes in it, and the variants in float32
+    is_bfloat16: bool  # most of the original's weights are; the variants compute in float32
     sha256: str  # of the file, followed by its external data
     notes: tuple[str, ...]  # what was assumed, for the user to read
     variants: tuple[Variant, ...]

@@ -16,7 +16,7 @@ from gputune_flow.source.unsigned_weights import with_unsigned_weights
 @dataclass(frozen=True)
 class Restated:
     path: Path  # the original's, where nothing had to change
-    is_widened: bool
+    is_bfloat16: bool
     notes: tuple[str, ...]
 
 
@@ -33,7 +33,7 @@ def restate(model: onnx.ModelProto, path: Path, external: ExternalData) -> Resta
     exact = with_unsigned_weights(model, qdq=True)
     if exact or is_widened:
         path = _write(exact or model, path.parent)
-    return Restated(path, is_widened, tuple(notes))
+    return Restated(path, is_widened and bfloat16.has_most_weights(model), tuple(notes))
 
 
 def _loads(path: Path) -> bool:

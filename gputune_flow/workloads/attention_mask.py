@@ -8,14 +8,14 @@ from functools import reduce
 import numpy as np
 
 from gputune_flow.workloads.expression import DISTANCE, RESULT, Expression, constant
-from gputune_flow.workloads.hardware import Precision
+from gputune_flow.workloads.hardware import HALF_TYPES, Precision
 from gputune_flow.workloads.operand import Operand
 from gputune_flow.workloads.sizes import Size, bounds, largest
 
 _ZERO = constant(0.0)
 # A bias this low is taken to outweigh any product. Where products come near 10,000, float16's
 # rounding has left their weights no correct digit anyway.
-_HIDING_IN_FP16, _HIDING = -1e4, -1e30
+_HIDING_IN_16_BITS, _HIDING = -1e4, -1e30
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Mask:
 
 
 def mask_of(scores: Expression, inputs: Sequence[Operand], precision: Precision) -> Mask:
-    hiding = _HIDING_IN_FP16 if precision == "fp16" else _HIDING
+    hiding = _HIDING_IN_16_BITS if precision in HALF_TYPES else _HIDING
     unknown = Mask(constant(math.nan), hiding)
     if (found := _scale_and_bias(scores, hiding)) is None:
         return unknown

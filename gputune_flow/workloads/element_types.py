@@ -5,8 +5,9 @@ from functools import cache
 
 import numpy as np
 
-# Those that any kernel reads and writes.
+# Those that any kernel reads and writes, and that a model's inputs and outputs may have.
 DTYPES = ("float32", "float16", "int64", "int32", "int16", "int8", "uint16", "uint8", "bool")
+BFLOAT16 = "bfloat16"  # only between kernels, on a target that has bf16
 _NARROW_BITS = {"uint4": 4}
 
 
@@ -17,6 +18,10 @@ class ElementType:
     name: str
     bits: int
     held_as: np.dtype
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.name
 
     @property
     def lowest(self) -> int:
@@ -34,5 +39,9 @@ class ElementType:
 
 @cache
 def element_type(name: str) -> ElementType:
+    if name == BFLOAT16:
+        import ml_dtypes  # a serving install lacks it
+
+        return ElementType(name, 16, np.dtype(ml_dtypes.bfloat16))
     held_as = np.dtype("uint8" if name in _NARROW_BITS else name)
     return ElementType(name, _NARROW_BITS.get(name, 8 * held_as.itemsize), held_as)

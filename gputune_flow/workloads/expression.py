@@ -102,4 +102,4 @@ def read(index: int, *positions: Expression) -> Expression:
 def value_type_of(dtype: str) -> ValueType:
     if dtype == "bool":
         return "bool"
-    return "float" if dtype.startswith("float") else "int"
+    return "float" if "float" in dtype else "int"

@@ -6,11 +6,12 @@ from typing import Literal
 TargetName = Literal["cuda", "cpu"]
 # With int8 or int4, only products have it; all else is in the target's fastest floats.
 # With fastest, each product has the one that a build measures to be best for it.
-Precision = Literal["fp32", "tf32", "fp16", "int8", "int4", "fastest"]
+Precision = Literal["fp32", "tf32", "fp16", "bf16", "fp8", "int8", "int4", "fastest"]
 TypePairs = tuple[tuple[str, str], ...]
 
 QUANTIZED_PRECISIONS: dict[Precision, str] = {"int8": "int8", "int4": "uint4"}  # the weights' type
-FLOATS_BY_EXACTNESS: tuple[Precision, ...] = ("fp16", "tf32", "fp32")
+FLOATS_BY_EXACTNESS: tuple[Precision, ...] = ("bf16", "fp16", "tf32", "fp32")
+HALF_TYPES: dict[Precision, str] = {"fp16": "float16", "bf16": "bfloat16"}  # what they store
 ROUNDED_BLOCKS = "rounded"  # as a product's left side: floats that it rounds to 8 bits in blocks
 VNNI = "avx512_vnni"  # the extension of x86-64-v4 that multiplies bytes
 
@@ -30,7 +31,8 @@ class Target:
 
     @property
     def floats_by_speed(self) -> tuple[Precision, ...]:
-        return tuple(each for each in FLOATS_BY_EXACTNESS if each in self.precisions)
+        """bf16 must be asked for: it is the least exact, and not always faster."""
+        return tuple(x for x in FLOATS_BY_EXACTNESS if x in self.precisions and x != "bf16")
 
     @property
     def quantized_precisions(self) -> tuple[Precision, ...]:
@@ -51,7 +53,7 @@ TARGETS: dict[TargetName, Target] = {
     "cuda": Target(
         ("tf32", "fp16", "fp32"), True, False, "CUDAExecutionProvider", "SM", _CUDA_PRODUCTS
     ),
-    "cpu": Target(("fp32",), False, True, "CPUExecutionProvider", "thread", _CPU_PRODUCTS),
+    "cpu": Target(("fp32", "bf16"), False, True, "CPUExecutionProvider", "thread", _CPU_PRODUCTS),
 }
 
 

@@ -115,9 +115,9 @@ def _check_shapes(workload):
     own = range(workload.operation.arity)
     dtypes = tuple(workload.inputs[index].dtype for index in own)
     if workload.kind not in ("reduce", "scan", "top_k", "scatter"):
-        kinds = tuple(dtype.replace("float16", "float32") for dtype in dtypes[:2])
+        kinds = tuple("float32" if "float" in dtype else dtype for dtype in dtypes[:2])
         takes_codes = kinds in (("uint8",), ("int8",), *TARGETS["cpu"].quantized_products)
-        assert takes_codes or {*dtypes} <= {"float16", "float32"}
+        assert takes_codes or {*dtypes} <= {"bfloat16", "float16", "float32"}
     used = set(own)
     domains = [(root, workload.shape) for root in workload.epilogue]
     if workload.kind == "attention":

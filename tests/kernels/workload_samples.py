@@ -29,6 +29,7 @@ from gputune_flow.workloads import (
     constant,
     read,
 )
+from gputune_flow.workloads.hardware import HALF_TYPES
 from gputune_flow.workloads.operations import channels_last
 
 PRECISIONS = ("fp32", "tf32", "fp16")
@@ -48,7 +49,7 @@ def gelu(x):
 
 
 def storage(precision):
-    return "float16" if precision == "fp16" else "float32"
+    return HALF_TYPES.get(precision, "float32")
 
 
 def sliced(shape, dtype, order=None, axis=-1, before=1, after=2):

@@ -149,13 +149,13 @@ def test_a_retrained_model_keeps_a_choice_that_is_still_as_fast(tmp_path, clock)
 def test_a_range_gets_one_mix(tmp_path, clock, monkeypatch):
     shorten_timing(monkeypatch)
     monkeypatch.setattr("gputune_flow.pipeline.compete._has_lost", lambda shape: False)
-    extracted = branches(tmp_path, dim="n=1..3", tolerance=1e-3, benchmark=True)
+    extracted = branches(tmp_path, dim="n=5..8", tolerance=1e-3, benchmark=True)
     report = run_build(extracted, CPU, None, [], tmp_path)
     assert precisions_in(report) == {"loud": "fp32", "quiet": "int8", "slow": "fp32"}
-    assert report.shapes[0].over_floats
+    assert report.shapes[0].over_floats and "ranges" in read_manifest(report.bundle).features
     assert bench(tmp_path / "model.gputune").shapes[0].accuracy.correct
     model, session = gputune_flow.load(report.bundle), plain_session(extracted.source.path)
-    for feed in ({"x": ROWS[-count:]} for count in (1, 2, 3)):
+    for feed in ({"x": ROWS[-count:]} for count in (5, 7, 8)):
         assert_close(model.run(None, feed), session.run(None, feed), 3e-3)
 
 

@@ -105,7 +105,7 @@ def test_values_are_not_guessed_at_and_merges_work(read):
 @pytest.mark.parametrize(
     ("field", "message"),
     [
-        ("precision: fp8", "precision: Input should be 'auto', 'fp32', 'tf32', 'fp16', 'int8'"),
+        ("precision: fp4", "precision: Input should be 'auto', 'fp32', 'tf32', 'fp16', 'bf16'"),
         ("budget: 10m", "budget: no such field (did you mean time_budget?)"),
         ("time_budget: soon", "time_budget: Cannot read the duration 'soon'"),
         ("tolerance: nan", "tolerance: Input should be a finite number"),

@@ -13,6 +13,7 @@ from gputune_flow.workloads import Precision
 
 FULL_PRECISION_LIMIT = 1e-4
 REDUCED_PRECISION_LIMIT = 5e-3
+BFLOAT16_LIMIT = 8 * REDUCED_PRECISION_LIMIT  # it has three bits fewer than float16
 HIGHEST_LIMIT = 2e-2
 # On the mean error. They are cosines of 0.99, 0.95 and 0.999.
 QUANTIZED_LIMITS: dict[Precision, float] = {"int8": 0.15, "int4": 0.3, "fastest": 0.05}
@@ -84,6 +85,8 @@ def bytes_in(values: Values) -> int:
 def standard_limit(precision: Precision, holds_float16: bool) -> float:
     if precision in QUANTIZED_LIMITS:
         return QUANTIZED_LIMITS[precision]
+    if precision == "bf16":
+        return BFLOAT16_LIMIT
     full = precision == "fp32" and not holds_float16
     return FULL_PRECISION_LIMIT if full else REDUCED_PRECISION_LIMIT
 

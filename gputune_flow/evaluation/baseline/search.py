@@ -25,8 +25,8 @@ from gputune_flow.ort.sessions import SessionError
 from gputune_flow.source.model import SourceModel
 from gputune_flow.source.node_runner import OrtError
 from gputune_flow.workloads import DeviceSpec, Precision
+from gputune_flow.workloads.hardware import FLOATS_BY_EXACTNESS
 
-_LADDER: tuple[Precision, ...] = ("fp16", "tf32", "fp32")
 _TIMEOUT_SECONDS = 900.0  # TensorRT may build for minutes
 _CLOSE_ENOUGH = 1.15  # set-ups this near the fastest are told apart in the interleaved timing
 _MOST_FINALISTS = 3
@@ -94,10 +94,17 @@ class BaselineSearch:
         self._graph = source.variants[0].model.graph
         self._spec = spec
         self._on_gpu = not spec.traits.uses_host_cores
-        self._ladder = _LADDER[_LADDER.index(precision) :]
+        self._forms = [False] if source.path == source.original else [False, True]  # restated?
+        if source.is_bfloat16 and not self._on_gpu:  # this provider could not load the original
+            self._original, self._forms = source.path, [True]
+        ladder = FLOATS_BY_EXACTNESS[FLOATS_BY_EXACTNESS.index(precision) :]
+        # ONNX Runtime has no converter to bfloat16.
+        self._ladder = [each for each in ladder if each != "bf16" or source.is_bfloat16]
         # What ONNX Runtime makes of the file as it is. On the CPU nothing lower is faster.
         native = spec.traits.precisions[0]
         self._native: Precision = "fp16" if holds_float16(self._graph) else native
+        if source.is_bfloat16 and self._on_gpu:
+            self._native = "bf16"
         self._files = files or RewrittenFiles(source, side_by_side=self._on_gpu)
         self._owns_files = files is None
         self._setup_trials = IsolatedCalls()
@@ -160,11 +167,12 @@ class BaselineSearch:
         limits = case.limits
         trials: list[_SetupTrial] = []
         ladder = self._ladder if self._on_gpu else (self._native,)
-        forms = (False,) if self._path == self._original else (False, True)
-        for precision, restated in product(ladder, forms):
+        for precision, restated in product(ladder, self._forms):
+            if restated and precision == "bf16":  # that form is in float32
+                continue
             tried = list(self._try_precision(case, precision, restated))
             # Where the original needed restating, its error may be more than rounding.
-            if case.limits_may_rise and (precision, restated) == (ladder[0], forms[-1]):
+            if case.limits_may_rise and (precision, restated) == (ladder[0], self._forms[-1]):
                 limits = raised_limits(limits, (each.accuracy for each in tried if each.accuracy))
             trials += tried
             if any(trial.is_correct(limits) for trial in tried):

@@ -21,6 +21,7 @@ from gputune_flow.workloads import (
     Workload,
     read,
 )
+from gputune_flow.workloads.hardware import HALF_TYPES
 
 _ROUNDS = 5
 _ROW_FLOATS = 4096
@@ -53,7 +54,7 @@ def _large_copy(spec: DeviceSpec) -> Workload:
 
 def _large_product(spec: DeviceSpec, precision: Precision, is_integer: bool) -> Workload:
     shape = (_PRODUCT_SIDE[spec.traits.uses_host_cores],) * 2
-    dtype = "float16" if precision == "fp16" else "float32"
+    dtype = HALF_TYPES.get(precision, "float32")
     matrix, weights = Operand.dense(shape, dtype), Operand.dense(shape, dtype, constant=True)
     if is_integer:
         left, right = integer_pairs(spec.traits.quantized_products)[0]

@@ -15,6 +15,7 @@ from gputune_flow.graph.layout import Layout
 from gputune_flow.graph.nodes import Concat, ExternalTensor, Node, Output, Segment
 from gputune_flow.graph.program import Pointer, Program, Tensor
 from gputune_flow.workloads import Attention, Expression, Precision
+from gputune_flow.workloads.hardware import HALF_TYPES
 
 
 class Emitter:
@@ -26,7 +27,7 @@ class Emitter:
         precision: Precision,
     ) -> None:
         self._units, self._precision = units, precision
-        self._product_type = "float16" if precision == "fp16" else "float32"
+        self._product_type = HALF_TYPES.get(precision, "float32")
         self._placement = Placement(units, storage_type, self._product_type)
         self._flags: list[tuple[StepBuilder, Place, Expression]] = []
         self._external = {node.name: node for node in nodes if isinstance(node, ExternalTensor)}

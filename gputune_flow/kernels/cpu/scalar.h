@@ -2,7 +2,7 @@
 // so that the compiler can vectorise a loop around them.
 
 typedef long long int64;
-typedef unsigned short half_bits;
+typedef unsigned short half_bits, bfloat_bits;
 // The inputs, the outputs, then scratch. Without `restrict`, any store of a byte could change them.
 typedef void *const *restrict Pointers;
 
@@ -43,6 +43,14 @@ INLINE half_bits float_to_half(float value) {
     const unsigned finite = magnitude < bits_of(0x1p-14f) ? subnormal : normal;
     const unsigned beyond = magnitude > bits_of(INFINITE) ? 0x7e00u : 0x7c00u;
     return (magnitude < bits_of(0x1p16f) ? finite : beyond) | (bits_of(value) >> 16 & 0x8000u);
+}
+
+INLINE float bfloat_to_float(bfloat_bits upper) { return float_from_bits((unsigned)upper << 16); }
+
+// Rounds likewise. A NaN would carry into its sign, or lose all that makes it one.
+INLINE bfloat_bits float_to_bfloat(float value) {
+    const unsigned bits = bits_of(value);
+    return (value != value ? bits | 0x400000u : bits + 0x7fffu + (bits >> 16 & 1)) >> 16;
 }
 
 #define op_abs __builtin_fabsf

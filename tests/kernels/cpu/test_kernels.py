@@ -64,6 +64,13 @@ def test_drawn_config_is_right_on_float16_storage(device, name):
     check_drawn_configs(device, samples("fp16")[name], name)
 
 
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.extended] * (x != "conv_3x3")) for x in NAMES]
+)
+def test_drawn_config_is_right_on_bfloat16_storage(device, name):
+    check_drawn_configs(device, samples("bf16")[name], name)
+
+
 @pytest.mark.parametrize("seed", few_of(80, 10))
 @pytest.mark.parametrize("draw", [random_conv, random_matmul])
 def test_drawn_workload_is_right(device, draw, seed):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from ml_dtypes import bfloat16
 from scipy import special
 
 from gputune_flow.measure.harness import check_config
@@ -37,6 +38,17 @@ def test_function_is_accurate_over_its_whole_range(device, name, truth):
 def test_every_half_converts_exactly(device):
     halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
     np.testing.assert_array_equal(apply(device, read(0), halves), halves.astype(np.float32))
+
+
+def test_bfloat16_converts_exactly_and_rounds_to_the_nearest(device):
+    uppers = np.arange(1 << 16, dtype=np.uint32) << 16
+    every = (uppers >> 16).astype(np.uint16).view(bfloat16)
+    np.testing.assert_array_equal(apply(device, read(0), every).view(np.uint32), uppers)
+    values = (uppers[:, None] + np.uint32([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF])).view(np.float32)
+    with np.errstate(over="ignore", invalid="ignore"):
+        expected = values.ravel().astype(bfloat16).astype(np.float32)
+    found = apply(device, read(0), values.ravel(), "bfloat16")
+    np.testing.assert_array_equal(found.astype(np.float32), expected)
 
 
 def test_floats_round_to_the_nearest_half(device):

@@ -24,6 +24,7 @@ from gputune_flow.kernels.cpu.products.words import (
 from gputune_flow.kernels.cpu.streaming import window
 from gputune_flow.kernels.template import Kernel, Knobs, Packing, Table, cheapest
 from gputune_flow.workloads import Conv, DeviceInfo, Matmul, Operand, Workload
+from gputune_flow.workloads.element_types import BFLOAT16
 from gputune_flow.workloads.hardware import VNNI
 from gputune_flow.workloads.sizes import as_fixed, ceil_div, largest
 
@@ -100,6 +101,8 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
         batch = as_fixed(right.batch.shape)
         packings[1] = _ConvPanels(width, terms) if is_conv else _MatmulPanels(width, batch, terms)
         own += defines(RIGHT="pointers[1]")
+        if workload.inputs[1].dtype == BFLOAT16:
+            own += defines(BFLOAT_PANELS=1)
         if product.block:
             bits, arity = workload.inputs[1].element.bits, workload.operation.arity
             packings = dict.fromkeys(range(2, arity), packings[1])

@@ -33,8 +33,8 @@ INLINE void deliver(Pointers pointers, int64 group, int64 row, int64 first, int6
 // A function of its own, so that nothing else competes for the registers. `pass` is the part of
 // the panel that starts with `first_segment`.
 static __attribute__((noinline)) void multiply_pass(Tile totals, const Word *const *starts,
-                                                    const Word *pass, int64 group, int64 panel,
-                                                    int64 first_segment, const Word *ahead,
+                                                    const PanelWord *pass, int64 group, int64 panel,
+                                                    int64 first_segment, const PanelWord *ahead,
                                                     Pointers pointers) {
     const Word *rows[TILE_ROWS];
     Tile sums;
@@ -61,7 +61,7 @@ static __attribute__((noinline)) void multiply_pass(Tile totals, const Word *con
     FOR_EACH_SUM(row, vector) totals[row][vector] = sums[row][vector];
 }
 
-INLINE void multiply_item(Pointers pointers, int64 item, const Word *left, const Word *right) {
+INLINE void multiply_item(Pointers pointers, int64 item, const Word *left, const PanelWord *right) {
     const int64 group = item / (BLOCKS * PANELS);
     const int64 first_row = (PANELS_OUTER ? item : item / PANELS) % BLOCKS * BLOCK_ROWS;
     const int64 panel_index = (PANELS_OUTER ? item / BLOCKS : item) % PANELS;
@@ -82,7 +82,7 @@ INLINE void multiply_item(Pointers pointers, int64 item, const Word *left, const
         float pass[WIDENS_PASSES ? PASS_LENGTH * PANEL_WIDTH : 1] ALIGNED;
         if (WIDENS_PASSES) widen_pass(pass, pointers, panel, segment);
 #else
-        const Word *pass = right + (panel * DEPTH + segment * SEGMENT_LENGTH) * PANEL_WIDTH;
+        const PanelWord *pass = right + (panel * DEPTH + segment * SEGMENT_LENGTH) * PANEL_WIDTH;
 #endif
         for (int64 tile = 0; tile < tiles; tile++) {
             const int64 tile_row = first_row + tile * TILE_ROWS;
@@ -90,7 +90,7 @@ INLINE void multiply_item(Pointers pointers, int64 item, const Word *left, const
             for (int64 row = 0; row < finished_rows; row++)
                 for (int64 at = 0; at < count; at += CACHE_LINE_FLOATS)
                     expect_delivery(pointers, group, tile_row + row, first + at);
-            const Word *ahead =
+            const PanelWord *ahead =
                 right + (panel * DEPTH + done) * PANEL_WIDTH + tile * PASS_LENGTH * AHEAD_STEP;
             multiply_pass(totals[tile], starts + tile * TILE_ROWS, pass, group, panel, segment,
                           ahead, pointers);

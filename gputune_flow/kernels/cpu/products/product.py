@@ -143,9 +143,9 @@ def panel_width(device: DeviceInfo, knobs: Knobs) -> int:
 
 
 def to_panels(matrices: np.ndarray, width: int) -> np.ndarray:
-    """[groups, depth, columns] as [groups, panels, depth, width], in float32 or int32."""
+    """[groups, depth, columns] as [groups, panels, depth, width]. Only float16 is widened."""
     groups, depth, columns = matrices.shape
-    dtype = np.float32 if matrices.dtype.kind == "f" else np.int32
+    dtype = {"f": np.float32, "i": np.int32, "u": np.int32}.get(matrices.dtype.kind, matrices.dtype)
     panels = np.zeros((groups, math.ceil(columns / width), depth, width), dtype)
     for panel, first in enumerate(range(0, columns, width)):
         part = matrices[:, :, first : first + width]
