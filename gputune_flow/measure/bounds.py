@@ -15,6 +15,7 @@ from gputune_flow.measure.reference import (
     attention_scores,
     decoded_weights,
     evaluate,
+    group_moments,
     operate,
 )
 from gputune_flow.workloads import (
@@ -25,6 +26,7 @@ from gputune_flow.workloads import (
     Expression,
     Matmul,
     Normalize,
+    NormalizeGroups,
     Recurrence,
     Reduce,
     Scan,
@@ -107,6 +109,9 @@ def _result_error(workload: Workload, inputs: Arrays, result: np.ndarray) -> np.
             rows = inputs[0].astype(np.float32)  # nearly equal elements magnify rounding
             spread = rows.var(-1, keepdims=True) + epsilon
             scale = 1 + 0.01 * np.square(rows.mean(-1, keepdims=True)) / spread
+        case NormalizeGroups(epsilon=epsilon):
+            mean, variance = group_moments(operation, inputs[0])
+            scale = 1 + 0.01 * np.square(mean) / (variance + epsilon)
         case Normalize() | Recurrence():
             scale = 1.0
         case Reduce(mode="product") | Scatter(mode="mul"):

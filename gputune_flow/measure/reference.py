@@ -14,6 +14,7 @@ from gputune_flow.workloads import (
     Expression,
     Matmul,
     Normalize,
+    NormalizeGroups,
     Pool,
     Recurrence,
     Reduce,
@@ -145,6 +146,9 @@ def operate(workload: Workload, inputs: Arrays) -> np.ndarray | None:
             return _recur(operation, *own)[..., : as_fixed(workload.shape)[-1]]
         case Normalize():
             return _normalize(operation, own[0])
+        case NormalizeGroups():
+            mean, variance = group_moments(operation, own[0])
+            return ((own[0] - mean) / np.sqrt(variance + operation.epsilon)).astype(np.float32)
         case Attention():
             scores = attention_scores(operation, inputs)
             weights = special.softmax(scores, -1)
@@ -295,6 +299,13 @@ def _recur(
             state = np.where(changes, np.concatenate([hidden, cells], -1), state)
             states[:, way, time] = state
     return states
+
+
+def group_moments(operation: NormalizeGroups, images: np.ndarray) -> list[np.ndarray]:
+    """The mean and the variance that each channel of each image gets."""
+    groups = images.reshape(*images.shape[:2], -1, operation.channels)
+    moments = (moment(groups, (1, 3), np.float64) for moment in (np.mean, np.var))
+    return [np.repeat(each, operation.channels, -1)[:, np.newaxis] for each in moments]
 
 
 def _normalize(operation: Normalize, rows: np.ndarray) -> np.ndarray:

@@ -11,7 +11,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gputune_flow.workloads import Attention, Conv, Matmul, Operand, Pool, Recurrence, Workload
+from gputune_flow.workloads import (
+    Attention,
+    Conv,
+    Matmul,
+    NormalizeGroups,
+    Operand,
+    Pool,
+    Recurrence,
+    Workload,
+)
 from gputune_flow.workloads.expression import DISTANCE
 from gputune_flow.workloads.operations import AlongRows
 from gputune_flow.workloads.sizes import as_fixed
@@ -82,6 +91,8 @@ def _repeating_axes(workload: Workload) -> Iterator[_Followers]:
             result, own = _along_filters(workload)
         elif isinstance(operation, Attention) and axis < 3:
             result, own = _along_attention(workload, operation, axis)
+        elif isinstance(operation, NormalizeGroups) and axis:
+            result, own = _along_groups(operation, axis, size)
         else:
             result = _plain_repeat(size)
             own = dict.fromkeys(_own_followers(workload, axis), (axis, result))
@@ -110,6 +121,13 @@ def _along_filters(workload: Workload) -> tuple[Repeat, _Followers]:
     each = _plain_repeat(groups)
     image, result = (replace(each, period=each.period * size) for size in (channels, filters))
     return result, {0: (1, image), 1: (0, each)}
+
+
+def _along_groups(operation: NormalizeGroups, axis: int, size: int) -> tuple[Repeat, _Followers]:
+    """Whole groups repeat, but not pixels: that would change a group's statistics."""
+    each = _plain_repeat(size // operation.channels)
+    result = replace(each, period=each.period * operation.channels)
+    return result, {0: (axis, result)} if axis == 2 else {}
 
 
 def _along_attention(

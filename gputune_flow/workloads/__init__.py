@@ -10,6 +10,7 @@ from gputune_flow.workloads.operations import (
     Elementwise,
     Matmul,
     Normalize,
+    NormalizeGroups,
     Operation,
     Pool,
     Recurrence,

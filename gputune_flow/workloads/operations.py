@@ -22,6 +22,7 @@ Spatial = tuple[int, ...]  # a value for each spatial axis; there are two or thr
 Item = TypeVar("Item")
 
 BLOCK_UNIT = 8  # so that a block of codes fills whole 32-bit words
+MOST_GROUP_CHANNELS = 512  # the threads of one block share a group
 MOST_HIDDEN_UNITS = 512  # of a Recurrence: the weights of more would not stay near its arithmetic
 
 
@@ -145,6 +146,16 @@ class Normalize:
 
 
 @dataclass(frozen=True)
+class NormalizeGroups:
+    """A layer norm over each run of `channels` channels, and all its pixels, in [N, pixels, C]."""
+
+    channels: int  # at most MOST_GROUP_CHANNELS
+    epsilon: float = 0.0
+    kind: Literal["normalize_groups"] = "normalize_groups"
+    arity: ClassVar[int] = 1
+
+
+@dataclass(frozen=True)
 class Attention:
     """softmax(scores) times V, from Q [B, H, S, D], K [B, H, T, D] and V [B, H, T, E].
 
@@ -203,6 +214,7 @@ Operation = Annotated[
     | TopK
     | Scatter
     | Normalize
+    | NormalizeGroups
     | Attention
     | Recurrence
     | Elementwise,

@@ -18,6 +18,7 @@ from gputune_flow.workloads import (
     Expression,
     Matmul,
     Normalize,
+    NormalizeGroups,
     Operand,
     Pool,
     Recurrence,
@@ -298,8 +299,10 @@ def _selections(p):
 
 def _normalizations(p):
     def normalize(mode, shape, order=None, affine=False):
+        """A number as the mode is the channels of a group."""
         values = Operand.dense(shape, storage(p), order)
-        operation = Normalize(mode, 1e-5 if mode in ("layer", "rms") else 0.0)
+        epsilon = 0.0 if mode in ("softmax", "log_softmax") else 1e-5
+        operation = (NormalizeGroups if isinstance(mode, int) else Normalize)(mode, epsilon)
         if not affine:
             return Workload(operation, (values,), (values,), precision=p)
         inputs = (values, per_axis(shape, -1), per_axis(shape, -1))
@@ -315,6 +318,9 @@ def _normalizations(p):
         "softmax_middle_axis": normalize("softmax", (2, 6, 5), (0, 2, 1)),
         "softmax_of_one": normalize("softmax", (4, 1)),
         "log_softmax": normalize("log_softmax", (19,)),
+        "groups_across_packs": normalize(10, (2, 131, 80), affine=True),
+        "groups_odd": normalize(3, (3, 5, 21), (0, 2, 1)),
+        "one_group": normalize(512, (1, 9, 512), affine=True),
     }
 
 

@@ -5,7 +5,16 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gputune_flow.graph.nodes import BatchNorm, Node, along, apply, compute, permute, reshape
+from gputune_flow.graph.nodes import (
+    BatchNorm,
+    Node,
+    along,
+    apply,
+    broadcast,
+    compute,
+    permute,
+    reshape,
+)
 from gputune_flow.graph.ops.call import OnnxCall, UnsupportedError, translates
 from gputune_flow.graph.views import inverse_order
 from gputune_flow.workloads import Normalize
@@ -52,7 +61,9 @@ def layer_normalization(call: OnnxCall) -> Node:
 def instance_normalization(call: OnnxCall) -> Node:
     x = call.float_input()
     result = normalized(x, range(2, len(x.shape)), Normalize("layer", _epsilon(call)))
-    return result * _per_channel(call, 1, x) + _per_channel(call, 2, x)
+    plain = {1: 1, 2: 0}  # as in PyTorch's spelling of a group norm
+    is_plain = all(call.is_constant(at) and (call.array(at) == n).all() for at, n in plain.items())
+    return result if is_plain else result * _per_channel(call, 1, x) + _per_channel(call, 2, x)
 
 
 @translates("GroupNormalization")
@@ -60,9 +71,12 @@ def group_normalization(call: OnnxCall) -> Node:
     x, groups = call.float_input(), call.attribute("num_groups")
     grouped = reshape(x, (x.shape[0], groups, x.size // (x.shape[0] * groups)))
     result = normalized(grouped, [2], Normalize("layer", _epsilon(call)))
-    if call.opset >= 21:  # before, scale and bias were for each group
-        result = reshape(result, x.shape)
-    return reshape(result * _per_channel(call, 1, result) + _per_channel(call, 2, result), x.shape)
+    # Before opset 21, scale and bias were for each group.
+    vectors = (reshape(call.input(at), (groups, call.input(at).size // groups)) for at in (1, 2))
+    gain, bias = (
+        along(broadcast(each, (groups, x.shape[1] // groups)), 1, len(x.shape)) for each in vectors
+    )
+    return reshape(result, x.shape) * gain + bias
 
 
 @translates("BatchNormalization")

@@ -9,6 +9,7 @@ from gputune_flow.graph.passes.attention import fuse_attention
 from gputune_flow.graph.passes.batch_norm import fold_batch_norm
 from gputune_flow.graph.passes.coded_products import multiply_codes
 from gputune_flow.graph.passes.exact_quotients import make_quotients_exact
+from gputune_flow.graph.passes.group_norms import keep_channels_last
 from gputune_flow.graph.passes.growing_concats import nest_growing_concats
 from gputune_flow.graph.passes.lasting_codes import keep_codes
 from gputune_flow.graph.passes.norms import recognise_norms
@@ -28,6 +29,7 @@ def simplify(flow: Dataflow, products: TypePairs) -> Dataflow:
         partial(multiply_codes, products=products),
         fold_batch_norm,
         recognise_norms,
+        keep_channels_last,
         fuse_attention,
         multiply_outer_products,
         merge_sibling_matmuls,

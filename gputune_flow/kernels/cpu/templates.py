@@ -4,6 +4,7 @@ from gputune_flow.kernels.cpu.products import attention, gemm, recurrence, winog
 from gputune_flow.kernels.cpu.streaming import (
     elementwise,
     normalize,
+    normalize_groups,
     reduce,
     scan,
     scatter,
@@ -19,6 +20,7 @@ TEMPLATES: tuple[Template, ...] = (
     attention,
     recurrence,
     normalize,
+    normalize_groups,
     reduce,
     scan,
     top_k,

@@ -13,6 +13,7 @@ from gputune_flow.kernels.cuda.recurrence import recurrence
 from gputune_flow.kernels.cuda.streaming import (
     elementwise,
     normalize,
+    normalize_groups,
     normalize_parts,
     reduce,
     scan,
@@ -36,6 +37,7 @@ TEMPLATES: tuple[Template, ...] = (
     recurrence,
     normalize_parts,
     normalize,
+    normalize_groups,
     reduce,
     scan,
     top_k,

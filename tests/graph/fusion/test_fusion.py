@@ -73,7 +73,7 @@ def test_an_expression_that_doubles_at_each_step_stays_bounded():
         assert all(len(list(root.walk())) <= fusion.MOST_TERMS for root in step.workload.epilogue)
 
 
-def test_a_large_group_norm_stores_no_gain_for_each_pixel():
+def test_a_large_group_norm_of_an_input_stores_no_gain_for_each_pixel():
     g = Builder(opset=21)
     normal = g.GroupNormalization(g.input(1, 16, 96, 96), *g.normal(2, 16), num_groups=4)
     program = g.check(g.conv(g.Relu(normal), 8, window=1))

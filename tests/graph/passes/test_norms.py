@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 from tests.graph.builder import Builder, kinds
@@ -67,3 +68,29 @@ def test_a_mean_that_drops_its_axis_broadcasts_another_way():
     x = g.input(6, 6)
     variance = g.ReduceMean(g.Mul(x, x), axes=[1], keepdims=0)
     assert "normalize" not in kinds(g.check(g.Div(x, g.Sqrt(g.Add(variance, 1e-5)))))
+
+
+def group_norm(g, x, groups, spelling):
+    if spelling == "operator":
+        size = x.shape[1] if g.opset >= 21 else groups
+        return g.GroupNormalization(x, *g.normal(2, size), num_groups=groups)
+    plain = np.ones(groups, np.float32), np.zeros(groups, np.float32)
+    rows = g.InstanceNormalization(g.Reshape(x, [0, groups, -1]), *plain)
+    gain, bias = g.normal(2, x.shape[1], *[1] * (x.rank - 2))
+    return g.Add(g.Mul(g.Reshape(rows, list(x.shape)), gain), bias)
+
+
+@pytest.mark.parametrize(
+    ("opset", "spelling", "pixels"),
+    [(17, "pytorch", (6, 5)), (18, "operator", (6, 5)), (21, "operator", (3, 2, 4)),
+     (17, "pytorch", (9,))],
+)  # fmt: skip
+def test_a_group_norm_between_convs_transposes_nothing(opset, spelling, pixels):
+    g = Builder(opset)
+    x = g.conv(g.input(2, 3, *pixels), 24)
+    normal = group_norm(g, g.Concat(x, g.conv(x, 16), axis=1), 4, spelling)
+    program = g.check(g.conv(g.Mul(normal, g.Sigmoid(normal)), 8))
+    assert kinds(program) == ["conv", "conv", "normalize_groups", "conv"]
+    norm = program.steps[2].workload
+    assert [x.strides[-1] for x in (*norm.inputs, *norm.outputs)] == [1] * 4
+    assert all(len(step.workload.outputs) == 1 for step in program.steps)

@@ -60,11 +60,16 @@ def row_constants(workload: Workload, width: int) -> tuple[Walk, str]:
     rank = len(workload.shape)
     walk = Walk.along(rank - 1, rank, width)
     rows, columns = walk.extents(workload.shape)
-    return walk, defines(
+    return walk, input_constants(workload, walk) + defines(
         MODE=workload.operation.mode.upper(),
         EPSILON=float(workload.operation.epsilon),
         ROWS=rows,
         COLUMNS=columns,
+    )
+
+
+def input_constants(workload: Workload, walk: Walk) -> str:
+    return defines(
         INPUT_STRIDE=walk.column_stride(workload.inputs[0]),
         INPUT_ACCESS=walk.access(workload.inputs[0]),
         INPUT_OFFSET=walk.offset(workload.inputs[0]),

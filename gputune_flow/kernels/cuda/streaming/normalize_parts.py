@@ -15,7 +15,7 @@ from gputune_flow.workloads import DeviceInfo, Normalize, Operand, Workload
 from gputune_flow.workloads.sizes import ceil_div, largest
 
 NAME = "normalize_parts"
-SOURCES = codegen.sources(NAME, "team_reduce.cuh", "normalize.py")
+SOURCES = codegen.sources(NAME, "team_reduce.cuh", "summary.cuh", "normalize.py")
 LONG_ROW = 16384
 SUMMARY_BYTES = 12
 
