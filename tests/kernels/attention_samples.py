@@ -60,6 +60,8 @@ def cases(precision):
         "window_that_only_dims": ((1, 1, 200, 200, 64), masked(band(-40, 24), -2.0)),
         "capped": ((1, 1, 200, 200, 64), masked(causal, scores=capped)),
         "step": ((2, 1, 4, 1100, 64), masked(UNPADDED)),
+        "head_of_36": ((2, 3, 70, 150, 36), masked(UNPADDED)),
+        "head_of_27": ((1, 2, 40, 300, 27), masked(band())),
         "range": ((batch, 2, tokens, tokens, 16), masked(causal)),
     }
     found = {name: attention(*case, precision) for name, case in listed.items()}

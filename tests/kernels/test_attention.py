@@ -78,10 +78,11 @@ def test_drawn_configs_are_right_on_hopper(name):
 
 @pytest.mark.extended
 @pytest.mark.parametrize(("architecture", "precision"), [("sm_80", "tf32"), ("sm_75", "fp32")])
-@pytest.mark.parametrize("name", ["grouped", "range", "step"])
+@pytest.mark.parametrize("name", ["grouped", "range", "step", "head_of_27"])
 def test_drawn_configs_are_right_on_older_cards(name, architecture, precision):
     workload, card = cases(precision)[name], CARDS[architecture]
-    check_on_host(workload, card, *drawn_configs(workload, card, name))
+    for config in drawn_configs(workload, card, name):
+        check_on_host(workload, card, config)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -13,7 +13,8 @@ SOURCES = running_softmax.sources(NAME)
 
 
 def accepts(workload: Workload, device: DeviceInfo) -> bool:
-    return isinstance(workload.operation, Attention) and not attention_mma.accepts(workload, device)
+    is_attention = isinstance(workload.operation, Attention)
+    return is_attention and not attention_mma.takes_whole_chunks(workload, device)
 
 
 def space(workload: Workload, device: DeviceInfo) -> Table:

@@ -9,7 +9,7 @@
 
 typedef ELEMENT_TYPE Element;
 
-constexpr bool HALVES = sizeof(Element) == 2;
+constexpr bool IS_16_BITS = sizeof(Element) == 2;
 constexpr int CHUNK = 16 / sizeof(Element);
 constexpr int BLOCK_QUERIES = 16 * QUERY_WARPS, BLOCK_KEYS = WARP_KEYS * KEY_WARPS;
 constexpr int KEY_TILES = WARP_KEYS / 8;
@@ -24,6 +24,19 @@ constexpr int PARTIAL_PITCH = PADDED_VALUE + 8;
 constexpr int OWNED_QUERIES = BLOCK_QUERIES / SPLIT, LAYERS = SPLIT * KEY_WARPS;
 constexpr int PARTIAL_FLOATS = LAYERS * OWNED_QUERIES * PARTIAL_PITCH;
 
+// For a chunk that is not aligned, or has fewer than CHUNK elements `left`.
+DEVICE void gather_chunk(Element* to, const Element* from, int left) {
+  Pack<Element, CHUNK> chunk = {};
+#pragma unroll
+  for (int first = 0; first < CHUNK; first += ALIGNMENT) {
+    if (first >= left) break;
+    const auto piece = load_pack<ALIGNMENT>(from + first);
+#pragma unroll
+    for (int i = 0; i < ALIGNMENT; ++i) chunk.lanes[first + i] = piece.lanes[i];
+  }
+  store_pack<CHUNK>(to, chunk);
+}
+
 // Starts copying LINES lines of SIZE elements; the padding and lines past `count` become zeros.
 template <int LINES, int SIZE, int PITCH>
 DEVICE void copy_lines(Element* to, const Element* from, Index stride, Index first, Index count) {
@@ -34,14 +47,17 @@ DEVICE void copy_lines(Element* to, const Element* from, Index stride, Index fir
     const int line = chunk / LINE_CHUNKS, start = chunk % LINE_CHUNKS * CHUNK;
     const bool valid = first + line < count && start < SIZE;
     const Index offset = valid ? (first + line) * stride + start : 0;
-    if (line < LINES) copy_async(to + line * PITCH + start, from + offset, valid);
+    if (line >= LINES) continue;
+    if (ALIGNMENT == CHUNK) copy_async(to + line * PITCH + start, from + offset, valid);
+    else gather_chunk(to + line * PITCH + start, from + offset, valid ? SIZE - start : 0);
   }
 }
 
 DEVICE void load_fragment(unsigned (&fragment)[4], const Element* line) {
   load_matrices(fragment, line);
 #pragma unroll
-  for (unsigned& bits : fragment) bits = HALVES ? bits : round_to_tf32(float_from_bits(bits));
+  for (unsigned& bits : fragment)
+    bits = IS_16_BITS ? bits : round_to_tf32(float_from_bits(bits));
 }
 
 DEVICE void multiply_keys(float (&products)[KEY_TILES][4], const Element* queries,

@@ -9,12 +9,11 @@ from gputune_flow.devices.cuda.architecture import has_clusters, has_tensor_core
 from gputune_flow.kernels.c_source import STORAGE_TYPES, defines
 from gputune_flow.kernels.cuda import codegen, occupancy
 from gputune_flow.kernels.cuda.attention import running_softmax
-from gputune_flow.kernels.cuda.gemm.gemm_operands import in_whole_chunks
 from gputune_flow.kernels.cuda.gemm.gemm_results import Settings
 from gputune_flow.kernels.cuda.gemm.gemm_slabs import element_type
 from gputune_flow.kernels.template import Kernel, Knobs, Table, product, select
 from gputune_flow.workloads import Attention, DeviceInfo, Launch, Workload
-from gputune_flow.workloads.sizes import ceil_div, largest
+from gputune_flow.workloads.sizes import ceil_div, common_divisor, largest
 
 NAME = "attention_mma"
 SOURCES = running_softmax.sources(NAME)
@@ -29,9 +28,14 @@ def accepts(workload: Workload, device: DeviceInfo) -> bool:
         return False
     dtype = element_type(workload)
     return has_tensor_cores(device) and all(
-        operand.shape[3] <= LARGEST_HEAD and in_whole_chunks(operand, 3, operand.shape[3], dtype)
+        operand.shape[3] <= LARGEST_HEAD and (operand.dtype, operand.strides[3]) == (dtype, 1)
         for operand in workload.inputs[:3]
     )
+
+
+def takes_whole_chunks(workload: Workload, device: DeviceInfo) -> bool:
+    """If not, it gathers the heads through registers."""
+    return accepts(workload, device) and _alignment(workload) * workload.inputs[0].itemsize == 16
 
 
 def space(workload: Workload, device: DeviceInfo) -> Table:
@@ -79,6 +83,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     uses_scratch = knobs["split"] > 1 and not has_clusters(device)
     constants = occupancy.launch_constants(knobs, threads, uses_scratch) + defines(
         ELEMENT_TYPE=STORAGE_TYPES[element_type(workload)],
+        ALIGNMENT=_alignment(workload),
         QUERY_WARPS=knobs["query_warps"],
         KEY_WARPS=knobs["key_warps"],
         WARP_KEYS=knobs["warp_keys"],
@@ -94,6 +99,12 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
         return Kernel(source, (main,))
     merge = Launch("merge_parts", main.grid, main.block)
     return Kernel(source, (main, merge), main.grid[0] * _partial_bytes(workload, knobs))
+
+
+def _alignment(workload: Workload) -> int:
+    """How many elements of any head one load can take."""
+    places = (each for x in workload.inputs[:3] for each in (x.shape[3], x.offset, *x.strides[:3]))
+    return common_divisor(16 // workload.inputs[0].itemsize, *places)
 
 
 def _threads(knobs: Settings) -> Any:

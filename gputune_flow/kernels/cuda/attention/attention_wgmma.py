@@ -27,7 +27,7 @@ def accepts(workload: Workload, device: DeviceInfo) -> bool:
     return (
         has_warpgroups(device)
         and workload.precision == "fp16"
-        and attention_mma.accepts(workload, device)
+        and attention_mma.takes_whole_chunks(workload, device)
         and largest(workload.shape[2]) >= FEWEST_QUERIES
         and all(_heads_as_matrix(workload, index, lines=8) for index in range(3))
     )
