@@ -60,7 +60,7 @@ class Concats:
         concat, index = slot
         start = self._starts[concat][index]
         cut = views.Slice(concat.shape, concat.inputs[index].shape, concat.axis, start, 1)
-        place = self.place(concat).viewed((cut,))
+        place = self.place(concat).viewed(views.joined((), [cut]))
         assert place is not None
         return place
 
@@ -68,14 +68,16 @@ class Concats:
         if isinstance(unit, FusedGroup):
             reads = (*unit.operands, *unit.scores.reads, *unit.reads)
             if isinstance(unit.operation, Conv | Pool):
-                self._spatial.update(unit.members, [unit.operands[0].source])
+                self._spatial.update(unit.members)
+                if _keeps_channels(unit.operands[0]):
+                    self._spatial.add(unit.operands[0].source)
         else:
             reads = unit.reads
             if isinstance(concat := unit.node, Concat):
                 self._parts[concat] = reads
                 sizes = (part.shape[concat.axis] for part in concat.inputs)
                 self._starts[concat] = list(accumulate(sizes, initial=0))
-                if any(read.source in self._spatial and not read.view for read in reads):
+                if any(read.source in self._spatial and _keeps_channels(read) for read in reads):
                     self._spatial.add(concat)
         for read in reads:
             self._readers[read.source].append((unit, read))
@@ -123,6 +125,11 @@ class Concats:
 
     def _allocate(self, concat: Concat) -> Place:
         rank = len(concat.shape)
-        is_image = rank in (4, 5) and concat in self._spatial
+        is_image = rank > 2 and concat in self._spatial
         order = channels_last(rank) if is_image and not self._leaves_kernels(concat) else None
         return self._memory.allocate(Layout.dense(concat.shape, order), self._types[concat])
+
+
+def _keeps_channels(read: Read) -> bool:
+    """As the view does that gives a 1-D conv its second spatial axis."""
+    return all(isinstance(x, views.Reshape) and x.before[:2] == x.shape[:2] for x in read.view)

@@ -117,11 +117,14 @@ class _Fusion:
         elif isinstance(node, Compute | nodes.OnCodes):
             self._add_compute(node)
         elif isinstance(node, Concat | Segment | Output):
-            self.units.append(Transfer(node, tuple(map(self._stored, node.inputs))))
-            self.positions[node] = len(self.units) - 1
+            self._add_transfer(node)
         elif node.inputs:  # a segment's output
             self.positions[node] = self.positions[node.inputs[0]]
         self.reads.setdefault(node, Read(node))
+
+    def _add_transfer(self, node: Concat | Segment | Output) -> None:
+        self.units.append(Transfer(node, tuple(map(self._stored, node.inputs))))
+        self.positions[node] = len(self.units) - 1
 
     def _add_compute(self, node: Compute | nodes.OnCodes) -> None:
         operands = node.inputs[: node.operation.arity]
@@ -175,11 +178,19 @@ class _Fusion:
         if self._term(table).has_lookup:
             self._stored(table)
         if not _is_strided(term := self._term(table).substituted(spread)):
-            copy = nodes.Node(table.shape, table.type, (table,))
-            self._open(copy, self._term(table))
-            self.reads[table] = Read(copy)
-            return spread(Read(copy))
+            self.reads[table] = Read(self._with_plain_strides(table))
+            return spread(self.reads[table])
         return term
+
+    def _with_plain_strides(self, node: Node) -> Node:
+        """A Concat of one part has a buffer in that part's shape, which its maker may write."""
+        read = self.reads[node]
+        if read.source in self.floating or views.inverse(read.view) is None:
+            self._open(copy := nodes.Node(node.shape, node.type, (node,)), self._term(node))
+            return copy
+        self._add_transfer(whole := Concat(node.shape, node.type, (node,), 0))
+        self.reads[whole] = Read(whole)
+        return whole
 
     def _joins_latest_kernel(self, node: Node, term: Term) -> bool:
         latest = max((self.positions.get(read.source, -1) for read in term.reads), default=-1)

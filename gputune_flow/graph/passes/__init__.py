@@ -15,6 +15,7 @@ from gputune_flow.graph.passes.lasting_codes import keep_codes
 from gputune_flow.graph.passes.norms import recognise_norms
 from gputune_flow.graph.passes.outer_products import multiply_outer_products
 from gputune_flow.graph.passes.padding import fold_padding
+from gputune_flow.graph.passes.rolls import look_up_rolls
 from gputune_flow.graph.passes.sibling_matmuls import merge_sibling_matmuls
 from gputune_flow.workloads.hardware import TypePairs
 
@@ -23,6 +24,7 @@ def simplify(flow: Dataflow, products: TypePairs) -> Dataflow:
     # Attention comes before the merging: it takes the scales off the projections of Q and K.
     passes: tuple[Callable[[Dataflow], Dataflow], ...] = (
         simplify_indices,
+        look_up_rolls,
         nest_growing_concats,
         fold_padding,
         keep_codes,
