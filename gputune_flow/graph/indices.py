@@ -50,7 +50,7 @@ def precomputed(formula: Node) -> Node:
             values[node] = np.asarray(_NUMPY[node.op](*arguments)).astype(_STORED_AS[node.type])
         else:
             return formula
-    return constant(values[formula])
+    return formula if isinstance(formula, Constant) else constant(values[formula])
 
 
 @lru_cache(maxsize=64)  # equal lists then share a buffer

@@ -108,4 +108,6 @@ def natural_order(kernel: FusedGroup, inputs: list[Place]) -> Axes:
                 *sorted(range(free), key=lambda axis: -largest(strides[axis])),
                 *range(free, rank),
             )
-    return tuple(range(rank))
+    tables = (x.layout for x in inputs if not x.is_constant and len(x.layout.axes) > rank)
+    runs = (a for x in tables for a in range(rank) if x.strides[a] == 1 and kernel.shape[a] != 1)
+    return Need(tuple(runs) if free == rank else ()).order(rank)
