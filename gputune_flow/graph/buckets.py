@@ -74,6 +74,12 @@ def distinct_tasks(buckets: Iterable[Bucket]) -> list[Task]:
     return [Task(each, total[each], weight / total[each]) for each, weight in weights.items()]
 
 
+def rough_gain(before: Sequence[Bucket], after: Sequence[Bucket]) -> float:
+    """Of one lowering over another, by the sizes of their tasks."""
+    old, new = (sum(x.share * x.rough_seconds for x in each) for each in (before, after))
+    return old / new if new else 1.0
+
+
 def _narrowed(program: Program, box: Box) -> Program:
     if is_fixed(program.inputs):
         return program
@@ -97,7 +103,8 @@ def _narrowed(program: Program, box: Box) -> Program:
         return replace(new, inputs=inputs, outputs=outputs, nodes=step.nodes)
 
     steps = tuple(map(narrowed, program.steps))
-    return Program(program.buffers, steps, *with_sizes((program.inputs, program.outputs), sizes))
+    inputs, outputs = with_sizes((program.inputs, program.outputs), sizes)
+    return replace(program, steps=steps, inputs=inputs, outputs=outputs)
 
 
 def _moved(pointers: Sequence[Pointer], moves: Sequence[Pointer]) -> tuple[Pointer, ...]:

@@ -1,6 +1,7 @@
 """From a folded, shaped ONNX model to a program of kernels and ONNX Runtime segments."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from types import MappingProxyType
 
 import onnx_ir as ir
@@ -12,9 +13,10 @@ from gputune_flow.graph.fusion.float16_safety import Float16Safety
 from gputune_flow.graph.fusion.grouping import fuse
 from gputune_flow.graph.mix import SWITCHES, Mix
 from gputune_flow.graph.nodes import Node
-from gputune_flow.graph.passes import simplify
 from gputune_flow.graph.passes.fewer_bits import with_fewer_bits
 from gputune_flow.graph.program import Program, Tensor
+from gputune_flow.graph.rearrangements import Rearranger
+from gputune_flow.graph.simplify import simplify
 from gputune_flow.graph.translate import translate
 from gputune_flow.source.calibration import extremes_in
 from gputune_flow.workloads import TARGETS, Precision, TargetName
@@ -34,8 +36,9 @@ def lower(
     For int8, it must have been calibrated.
     """
     products = TARGETS[target].quantized_products
-    flow = simplify(translate(model, refused, products), products)
     mix = precision if isinstance(precision, Mix) else Mix.uniform(target, precision)
+    rearranger = Rearranger(mix.rearrangements or ())
+    flow = simplify(translate(model, refused, products), products, rearranger)
     if mix.quantizes:
         flow = with_fewer_bits(flow, mix, extremes_in(model), products)
     units, nodes = fuse(flow)
@@ -51,4 +54,5 @@ def lower(
     inputs = [tensors.describe(value) for value in model.graph.inputs]
     if mix.switches:
         inputs.append(Tensor(SWITCHES, "tensor(bool)", "bool", (len(mix.switches),), None))
-    return Emitter(units, nodes, storage_type, mix.floats).program(inputs)
+    program = Emitter(units, nodes, storage_type, mix.floats).program(inputs)
+    return replace(program, offers=frozenset(rearranger.offered))

@@ -1,4 +1,4 @@
-"""Which precision each layer of a model is computed in."""
+"""How a model is computed: the precision of each layer, and the rearrangements."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,6 +19,7 @@ class Mix:
     other_layers: Precision | None = None
     # The program computes each of these beside the floats, and a run says which results count.
     switches: Sequence[Change] = ()
+    rearrangements: frozenset[str] | None = None  # None: not chosen yet, so none is made
 
     @classmethod
     def uniform(cls, target: TargetName, precision: Precision) -> "Mix":

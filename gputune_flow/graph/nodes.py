@@ -1,7 +1,7 @@
 """The few kinds of node that ONNX operators are translated into. A node is also its value."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -145,7 +145,7 @@ class Output(Node):
     tensor: Tensor
 
 
-# Passes look for the next four kinds, and then replace what is left of them.
+# Passes look for the next five kinds, and then replace what is left of them.
 
 
 @dataclass(eq=False, repr=False)
@@ -166,6 +166,15 @@ class Reduction(Node):
 
     mode: ReductionMode
     axes: Axes
+
+
+@dataclass(eq=False, repr=False)
+class Resized(Node):
+    """A linear function of its input, which treats all positions on the other axes alike."""
+
+    axes: Axes
+    of: Callable[[Node], Node]  # the lookups that compute it
+    repeats: tuple[int, ...]  # of each element, along each axis; empty if it does more than repeat
 
 
 @dataclass(eq=False, repr=False)

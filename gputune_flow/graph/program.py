@@ -80,6 +80,7 @@ class Program:
     steps: tuple[Step, ...]  # in an order that can run
     inputs: tuple[Tensor, ...]  # each has a buffer to itself, which no step writes
     outputs: tuple[Tensor, ...]  # may point at an input, a constant or another output
+    offers: frozenset[str] = frozenset()  # the rearrangements that apply to the model
 
     @property
     def workloads(self) -> Counter[Workload]:

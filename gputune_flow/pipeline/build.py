@@ -45,7 +45,7 @@ def assemble(
     """
     device = open_device(spec)
     blobs = MemoryBlobs()
-    workloads = {task.workload.key: task.workload for task in extracted.tasks}
+    workloads = {x.key: x for program in extracted.programs for x in program.workloads}
     usual = {
         key: configs.get(key) or default_config(workload, device.info)
         for key, workload in workloads.items()

@@ -29,7 +29,7 @@ from gputune_flow.graph.mix import Change, Mix
 from gputune_flow.pipeline.build import assemble
 from gputune_flow.pipeline.extract import Extracted, quantized_layers
 from gputune_flow.pipeline.float_twin import from_records
-from gputune_flow.pipeline.refine import structure_of
+from gputune_flow.pipeline.stored_choices import structure_of
 from gputune_flow.pipeline.verify import Verified, verify_build
 from gputune_flow.records.entries import ModelChoice
 from gputune_flow.records.store import open_store

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from gputune_flow.devices.selection import choose_target
 from gputune_flow.errors import BadInputError, brief
 from gputune_flow.evaluation.accuracy.rules import QUANTIZED_LIMITS
-from gputune_flow.graph.buckets import Bucket, distinct_tasks, lower_buckets
+from gputune_flow.graph.buckets import Bucket, distinct_tasks, lower_buckets, rough_gain
 from gputune_flow.graph.mix import Mix
 from gputune_flow.graph.program import KernelStep, Program
 from gputune_flow.options import ModelOptions
@@ -26,6 +26,7 @@ from gputune_flow.workloads import TARGETS, Precision, TargetName, Task
 from gputune_flow.workloads.hardware import QUANTIZED_PRECISIONS
 
 _HEAVY_KINDS = {"attention", "conv", "matmul"}
+_WORTH_TUNING = 1.02  # the tasks of a rearrangement take search time from the others
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,35 @@ class Extracted:
 
     @cached_property
     def tasks(self) -> tuple[Task, ...]:
-        return tuple(distinct_tasks(chain(self.buckets, *self.rivals.values())))
+        """With those of what may yet be chosen instead of `buckets`."""
+        rearranged = self._all_rearranged if self.offers else self.buckets
+        if rough_gain(self.buckets, rearranged) < _WORTH_TUNING:
+            rearranged = ()
+        return tuple(distinct_tasks(chain(self.buckets, rearranged, *self.rivals.values())))
+
+    @property
+    def offers(self) -> frozenset[str]:
+        """The rearrangements that are still to be decided. Quantised layers stay as they are."""
+        is_open = self.mix.rearrangements is None and not self.mix.quantizes
+        return frozenset().union(*(program.offers for program in self.programs if is_open))
+
+    def rearranged(self, names: frozenset[str]) -> "Extracted":
+        """Each bucket keeps its share, so that the latencies of two of these can be compared."""
+        mix = replace(self.mix, rearrangements=names)
+        if names == (self.mix.rearrangements or frozenset()):
+            return replace(self, mix=mix)
+        is_ready = names and names == self.offers
+        buckets = self._all_rearranged if is_ready else self._lowered_with(names)
+        return replace(self, mix=mix, buckets=buckets)
+
+    @cached_property
+    def _all_rearranged(self) -> tuple[Bucket, ...]:
+        return self._lowered_with(self.offers)
+
+    def _lowered_with(self, names: frozenset[str]) -> tuple[Bucket, ...]:
+        lowered = lower_buckets(self.source, self.target, replace(self.mix, rearrangements=names))
+        pairs = zip(self.buckets, lowered, strict=True)
+        return tuple(replace(own, program=other.program) for own, other in pairs)
 
     def in_mix(self, mix: Mix) -> "Extracted":
         buckets = self.buckets if mix == self.mix else lower_buckets(self.source, self.target, mix)

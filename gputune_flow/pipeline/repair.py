@@ -9,7 +9,7 @@ from gputune_flow.errors import GputuneError
 from gputune_flow.evaluation.accuracy.second_opinions import LAST_BIT, in_float64, with_own_noise
 from gputune_flow.evaluation.baseline.search import Screened
 from gputune_flow.pipeline.build import assemble
-from gputune_flow.pipeline.refine import Refined
+from gputune_flow.pipeline.refine import Refined, refine
 from gputune_flow.pipeline.verify import Verified, verify_as_it_is, verify_build
 
 _FIRST_WRONG = "with its kernel, the outputs were first outside the limits"
@@ -20,7 +20,8 @@ def repair(refined: Refined, failed: Verified) -> tuple[Refined, Verified]:
     """A correct build, with a note on how it was reached, or else the same two."""
     if (refined.extracted.options.tolerance or 1) < LAST_BIT:  # only the truth itself meets that
         return refined, failed
-    return _by_a_second_opinion(refined, failed) or _by_falling_back(refined, failed)
+    next_remedy = _as_written if refined.extracted.mix.rearrangements else _by_falling_back
+    return _by_a_second_opinion(refined, failed) or next_remedy(refined, failed)
 
 
 def _by_a_second_opinion(refined: Refined, failed: Verified) -> tuple[Refined, Verified] | None:
@@ -42,6 +43,18 @@ def _by_a_second_opinion(refined: Refined, failed: Verified) -> tuple[Refined, V
         note = "ONNX Runtime and the bundle differ, and float64 sides with the bundle."
         return _noted(refined, note), verified
     return None
+
+
+def _as_written(refined: Refined, failed: Verified) -> tuple[Refined, Verified]:
+    """Rearranged sums round differently, and may overflow."""
+    spec = failed.loaded.engine.spec
+    plain = refine(refined.extracted.rearranged(frozenset()), spec, None, 0)
+    plain = replace(plain, new_trials=refined.new_trials, seconds=refined.seconds)
+    bundle = assemble(plain.extracted, spec, plain.configs, plain.choices)
+    if not (verified := verify_build(bundle, spec, failed.screened)).is_correct:
+        return repair(plain, verified)
+    note = "The rearranged model was outside the limits, so it is built as written."
+    return _noted(plain, note), verified
 
 
 def _by_falling_back(refined: Refined, failed: Verified) -> tuple[Refined, Verified]:

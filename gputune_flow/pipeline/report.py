@@ -215,8 +215,9 @@ def summarise_tuning(
     refined: Refined,
     task_count: int,
 ) -> Tuning:
+    rearrangements = list(refined.rearrangements)
     if options is None:
-        return Tuning()
+        return Tuning(rearrangements=rearrangements)
     search = summarise_search(summaries)
     before, after = refined.before_ms, refined.after_ms
     whole = {
@@ -225,5 +226,6 @@ def summarise_tuning(
         "budget_seconds": time_budget(options, refined.extracted.target, task_count),
         "seconds_by_activity": search.seconds_by_activity | {"whole model": refined.seconds},
         "whole_model_gain": before / after if before and after else None,
+        "rearrangements": rearrangements,
     }
     return search.model_copy(update=whole)

@@ -125,6 +125,8 @@ def tuning_words(tuning: Tuning, task_count: int) -> str:
 
 def search(report: Report) -> Iterator[Section]:
     tuning = report.tuning
+    if tuning.rearrangements:
+        yield Section("Rearrangements", [_rearrangements(tuning)])
     if tuning.budget_seconds is None:
         return
     blocks: list[Block] = [Paragraph(tuning_words(tuning, len(report.tasks)))]
@@ -187,6 +189,20 @@ def _transfers(shape: ShapeResult) -> str:
     if shape.baseline_with_transfers:
         words += f", and the baseline {with_unit(shape.baseline_with_transfers.median_ms, 'ms')}"
     return words
+
+
+def _rearrangements(tuning: Tuning) -> Table:
+    bases = {"timed": "the whole model", "records": "its tasks alone", "sizes": "an estimate"}
+    rows = [
+        [
+            x.name,
+            times(x.gain) if x.gain else "fails",
+            bases[x.basis],
+            "yes" if x.is_taken else "no",
+        ]
+        for x in tuning.rearrangements
+    ]
+    return Table(("Rearrangement", "Speed", "Judged by", "Taken"), rows, numbers=1)
 
 
 def _search_facts(tuning: Tuning) -> dict[str, str]:

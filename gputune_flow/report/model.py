@@ -61,6 +61,13 @@ class Ranking(Result):
     first_pick: Number | None = None  # the first pick's speed as a share of the best one's
 
 
+class Rearrangement(Result):
+    name: str
+    is_taken: bool
+    gain: Number | None  # the latency without it over the latency with it; None if it does not work
+    basis: Literal["timed", "records", "sizes"]  # of the gain
+
+
 class Tuning(Result):
     new_trials: int = 0
     seconds: Number = 0.0  # the search and the pass in the whole model, by the wall clock
@@ -70,6 +77,7 @@ class Tuning(Result):
     devices: list[DeviceTime] = Field(default_factory=list)
     ranking: Ranking | None = None
     whole_model_gain: Number | None = None  # the latency before that pass over the latency after
+    rearrangements: list[Rearrangement] = Field(default_factory=list)
 
 
 class Report(Result):

@@ -29,6 +29,18 @@ def best_configs(tasks: Sequence[Task], device_info: DeviceInfo) -> dict[str, Co
     return best
 
 
+def starting_configs(tasks: Sequence[Task], device_info: DeviceInfo) -> dict[str, Config]:
+    """The same, with the defaults filled in."""
+    best, workloads = best_configs(tasks, device_info), (task.workload for task in tasks)
+    return {x.key: best.get(x.key) or default_config(x, device_info) for x in workloads}
+
+
+def best_seconds(tasks: Sequence[Task], device_info: DeviceInfo) -> dict[str, float]:
+    """By workload key, for those that have a result."""
+    histories = _histories(tasks, device_info)
+    return {key: ranked[0].seconds for key, x in histories.items() if (ranked := x.ranked())}
+
+
 def ranked_configs(task: Task, device_info: DeviceInfo) -> list[Measured]:
     """The task's verified configs with their seconds, the winner first."""
     return _histories([task], device_info)[task.workload.key].ranked()

@@ -98,6 +98,22 @@ IMAGE_BLOCKS = {  # on [batch, 8, height, width]
     "same": 'Y = Conv<auto_pad = "SAME_UPPER", strides = [2, 1]>(X, [8, 8, 3, 2]w)',
     "depthwise": "Y = Conv<group = 8, pads = [2, 2, 2, 2], dilations = [2, 2]>(X, [8, 1, 3, 3]w)",
     "transposed": "Y = ConvTranspose<strides = [2, 2], pads = [1, 1, 0, 0]>(X, [8, 8, 3, 3]w)",
+    "unpooled": "Y = ConvTranspose<strides = [2, 2]>(X, [8, 8, 2, 2]w, [8]w)",
+    "repeated": """$large = Resize(X, "", [1, 1, 2, 2]f)
+        Y = Conv<pads = [1, 1, 1, 1]>($large, [8, 8, 3, 3]w, [8]w)""",
+    "shortcut": """$a = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(X, [8, 8, 3, 3]w) $t = Tanh($a)
+        $b = Conv($t, [8, 8, 1, 1]w, [8]w) $c = Conv<strides = [2, 2]>(X, [8, 8, 1, 1]w)
+        Y = Add($b, $c)""",
+    "enlarged_tokens": """$shape = Shape(X) $rows = Reshape(X, [0, 8, -1]i)
+        $tokens = Transpose<perm = [0, 2, 1]>($rows) $p = MatMul($tokens, [8, 8]w)
+        $back = Transpose<perm = [0, 2, 1]>($p) $image = Reshape($back, $shape)
+        $large = Resize<mode = "linear">($image, "", [1, 1, 2, 2]f)
+        Y = Conv($large, [8, 8, 1, 1]w)""",
+    "group_norm": """$c = Conv(X, [8, 8, 1, 1]w) $shape = Shape($c) $rows = Reshape($c, [0, 2, -1]i)
+        $n = InstanceNormalization<epsilon = 0.1>($rows, [1, 1]f, [0, 0]f)
+        $back = Reshape($n, $shape) Y = Mul($back, [8, 1, 1]w)""",
+    "rolled": """$top = Slice(X, [0]i, [1]i, [2]i) $rest = Slice(X, [1]i, [9999]i, [2]i)
+        Y = Concat<axis = 2>($rest, $top)""",
     "max_pool": "Y = MaxPool<kernel_shape = [3, 3], pads = [1, 1, 1, 1], strides = [2, 2]>(X)",
     "average_pool": "Y = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(X)",
     "excited": "$m = GlobalAveragePool(X) $g = Sigmoid($m) Y = Mul(X, $g)",

@@ -15,12 +15,11 @@ def check_blocks(tmp_path, setting, family, names):
     (extracted,) = extract_all([path], *setting, dim=dim)
     left = {node.op_type for program in extracted.programs for node in program.fallback_nodes}
     assert left == ({"LpNormalization"} if "in_onnx_runtime" in names else set())
-    model = gputune_flow.load(write_build(extracted, tmp_path / "model.gputune"))
-    session = plain_session(path)
-    for seed in range(12):
-        feed = drawn_feed(family, seed)
-        tolerance = TOLERANCES[extracted.precision]
-        assert_close(model.run(None, feed), session.run(None, feed), tolerance, str(names))
+    session, tolerance = plain_session(path), TOLERANCES[extracted.precision]
+    for taken in {frozenset(), extracted.offers}:
+        model = gputune_flow.load(write_build(extracted.rearranged(taken), tmp_path / "m.gputune"))
+        for feed in (drawn_feed(family, seed) for seed in range(12)):
+            assert_close(model.run(None, feed), session.run(None, feed), tolerance, str(names))
 
 
 @pytest.mark.parametrize("setting", SETTINGS[:2])

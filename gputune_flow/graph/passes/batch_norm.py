@@ -38,11 +38,8 @@ def _folded(flow: Dataflow, norm: BatchNorm) -> Node | None:
     product, chain = found
     if product.shape[:2] != norm.shape[:2] or not all(isinstance(m, Reshape) for m in chain):
         return None
-    shift = norm.shift
-    for unbiased, added in patterns.arguments(product, "add"):
-        if (bias := patterns.constant_vector(added, 1)) is not None:
-            product, shift = unbiased, shift + bias * norm.scale
-            break
+    product, bias = patterns.without_bias(product, 1)
+    shift = norm.shift if bias is None else norm.shift + bias * norm.scale
     if not isinstance(product, Compute) or flow.is_shared(product):
         return None
     if isinstance(product.operation, Conv):

@@ -1,5 +1,6 @@
 """Small questions that passes ask about the nodes behind a node."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
@@ -8,6 +9,8 @@ from gputune_flow.graph import views
 from gputune_flow.graph.dataflow import Dataflow
 from gputune_flow.graph.nodes import Compute, Constant, Map, Node, behind_views
 from gputune_flow.graph.views import Chain
+from gputune_flow.workloads import Conv
+from gputune_flow.workloads.sizes import as_fixed
 
 # They turn a last-bit difference into a whole step.
 STEP_OPS = frozenset({"floor", "ceil", "round", "to_int", "fmod"})
@@ -70,3 +73,28 @@ def constant_vector(node: Node, axis: int) -> np.ndarray | None:
     if array is None or array.size != array.shape[axis] or not isinstance(size, int):
         return None
     return np.broadcast_to(array.ravel(), size)
+
+
+def constant_matrix(node: Node) -> np.ndarray | None:
+    """The one constant matrix that a stack of them repeats."""
+    array, shape = constant_array(node), node.shape[-2:]
+    if array is None or array.shape[-2:] != shape or array.size != math.prod(shape):
+        return None
+    return array.reshape(array.shape[-2:])
+
+
+def ungrouped_filters(node: Node) -> np.ndarray | None:
+    """[O, C, *taps], if the node is a conv with one group and constant weights."""
+    if not is_operation(node, Conv) or (weights := node.inputs[1]).shape[0] != 1:
+        return None
+    array = constant_array(weights)
+    return None if array is None else np.broadcast_to(array, as_fixed(weights.shape))[0]
+
+
+def without_bias(node: Node, axis: int) -> tuple[Node, np.ndarray | None]:
+    """What a constant along this axis was added to, and that constant."""
+    has_axis = -len(node.shape) <= axis < len(node.shape)
+    for unbiased, added in arguments(node, "add") if has_axis else ():
+        if (bias := constant_vector(added, axis)) is not None:
+            return unbiased, bias
+    return node, None

@@ -1,6 +1,5 @@
 """Merge matmuls that apply constant weights to one input, such as those for Q, K and V."""
 
-import math
 from collections import defaultdict
 from dataclasses import dataclass
 from itertools import accumulate
@@ -59,10 +58,8 @@ def _leaving_kernels(flow: Dataflow) -> set[Node]:
 def _projection(flow: Dataflow, node: Node) -> _Projection | None:
     if not patterns.is_operation(node, Matmul) or node.shape[-1] % _ALIGNED_COLUMNS:
         return None
-    weights, matrix = patterns.constant_array(node.inputs[1]), node.inputs[1].shape[-2:]
-    if weights is None or weights.shape[-2:] != matrix or weights.size != math.prod(matrix):
+    if (weights := patterns.constant_matrix(node.inputs[1])) is None:
         return None
-    weights = weights.reshape(weights.shape[-2:])
     user, *others = flow.users(node)
     for product, added in patterns.arguments(user, "add") if not others else ():
         if product is node and (bias := patterns.constant_vector(added, -1)) is not None:

@@ -26,10 +26,13 @@ USUAL = {
 
 
 def ranged_workloads(folder, family, name, precision):
-    """Those of the largest bucket."""
+    """Those of the largest bucket, as written and rearranged."""
     path, dim = save_blocks(folder / "model.onnx", family, [name])
     options = ModelOptions(model=str(path), target="cuda", precision=precision, dim=dim)
-    return list(extract(options).programs[-1].workloads)
+    plain = extract(options)
+    return list(
+        plain.programs[-1].workloads | plain.rearranged(plain.offers).programs[-1].workloads
+    )
 
 
 @pytest.mark.parametrize(

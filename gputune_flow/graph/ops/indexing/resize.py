@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
+from itertools import product
 
 import numpy as np
 
 from gputune_flow.graph.indices import clamped, counting, precomputed
-from gputune_flow.graph.nodes import Node, along, apply, literal
+from gputune_flow.graph.nodes import Node, Resized, along, apply, literal
 from gputune_flow.graph.ops.call import OnnxCall, UnsupportedError, translates
 from gputune_flow.graph.ops.indexing.lookup import take
 from gputune_flow.source.value_types import shape_of
-from gputune_flow.workloads.sizes import Size, maximum, minimum, smallest
+from gputune_flow.workloads.sizes import Size, largest, maximum, minimum, smallest
 
 Neighbours = tuple[Node, Node, Node]  # the indices below and above, and the share of the second
 Tap = tuple[Node, Node]  # an index, which may lie outside the input, and its weight
@@ -27,12 +28,16 @@ _ROUNDINGS: dict[str, Callable[[Node], Node]] = {
     "floor": partial(apply, "floor"),
     "ceil": partial(apply, "ceil"),
 }
+# The coordinates and roundings with which a whole scale repeats each element.
+_REPEATING = {
+    *product(("asymmetric", "tf_half_pixel_for_nn"), ("floor",)),
+    *product(("half_pixel", "pytorch_half_pixel"), ("round_prefer_floor", "round_prefer_ceil")),
+}
 
 
 @translates("Resize", "Upsample")
 def resize(call: OnnxCall) -> Node:
     x, shape = call.float_input(), call.output_shape()
-    mode = call.attribute("mode", "nearest")
     if call.attribute("antialias"):
         raise UnsupportedError("kernels resize without antialiasing")
     if call.attribute("keep_aspect_ratio_policy", "stretch") != "stretch":
@@ -43,6 +48,12 @@ def resize(call: OnnxCall) -> Node:
     positions = {
         axis: _positions(call, x.shape[axis], shape[axis], scale) for axis, scale in scales.items()
     }
+    of = partial(_resized, call, positions)
+    return Resized(of(x).shape, x.type, (x,), tuple(positions), of, _repeats(call, x))
+
+
+def _resized(call: OnnxCall, positions: dict[int, Node], x: Node) -> Node:
+    mode = call.attribute("mode", "nearest")
     if mode == "linear":
         neighbours = {a: _neighbours(each, x.shape[a]) for a, each in positions.items()}
         return _interpolated(x, neighbours, {})
@@ -52,12 +63,34 @@ def resize(call: OnnxCall) -> Node:
         return x
     indices = {}
     for axis, position in positions.items():
-        rounding = call.attribute("nearest_mode", "round_prefer_floor")
-        if call.opset < 11:
-            rounding = "ceil" if _given_scales(call, x)[axis] < 1 else "floor"
-        rounded = apply("to_int", _ROUNDINGS[rounding](position))
+        rounded = apply("to_int", _ROUNDINGS[_rounding(call, axis)](position))
         indices[axis] = clamped(rounded, 0, x.shape[axis] - 1)
     return take(x, indices)
+
+
+def _repeats(call: OnnxCall, x: Node) -> tuple[int, ...]:
+    pairs = list(zip(call.output_shape(), x.shape, strict=True))
+    counts = tuple(largest(new) // largest(old) for new, old in pairs)
+    is_whole = all(new == count * old for (new, old), count in zip(pairs, counts, strict=True))
+    is_whole &= _has_sizes(call) or tuple(_given_scales(call)) == counts
+    ways = {(_coordinates(call), _rounding(call, axis)) for axis in range(len(pairs))}
+    is_nearest = call.attribute("mode", "nearest") == "nearest"
+    return counts if is_whole and is_nearest and ways <= _REPEATING else ()
+
+
+def _rounding(call: OnnxCall, axis: int) -> str:
+    if call.opset < 11:
+        return "ceil" if _given_scales(call)[axis] < 1 else "floor"
+    return str(call.attribute("nearest_mode", "round_prefer_floor"))
+
+
+def _coordinates(call: OnnxCall) -> str:
+    default = "half_pixel" if call.opset >= 11 else "asymmetric"
+    return str(call.attribute("coordinate_transformation_mode", default))
+
+
+def _has_sizes(call: OnnxCall) -> bool:
+    return call.opset >= 11 and (not call.has(2) or shape_of(call.value(2)) == (0,))
 
 
 def _past_half(position: Node) -> Node:
@@ -70,17 +103,17 @@ def _nearest(position: Node, rounds_up: Node) -> Node:
 
 def _scales(call: OnnxCall, x: Node) -> dict[int, Node]:
     """Of the axes that are resized."""
-    if call.opset >= 11 and (not call.has(2) or shape_of(call.value(2)) == (0,)):
+    if _has_sizes(call):
         call.sizes(3)
         pairs = enumerate(zip(call.output_shape(), x.shape, strict=True))
         return {axis: apply("exact_div", new, old) for axis, (new, old) in pairs if new != old}
-    return {axis: literal(each) for axis, each in enumerate(_given_scales(call, x)) if each != 1}
+    return {axis: literal(each) for axis, each in enumerate(_given_scales(call)) if each != 1}
 
 
-def _given_scales(call: OnnxCall, x: Node) -> np.ndarray:
+def _given_scales(call: OnnxCall) -> np.ndarray:
     if call.opset < 9:
         return np.array(call.attribute("scales"), np.float32)
-    scales = np.ones(len(x.shape), np.float32)
+    scales = np.ones(len(call.output_shape()), np.float32)
     axes = list(call.attribute("axes") or range(len(scales)))
     scales[axes] = call.array(2 if call.opset >= 11 else 1)
     return scales
@@ -90,8 +123,7 @@ def _positions(call: OnnxCall, old: Size, new: Size, scale: Node) -> Node:
     """Where each element of the result lies in the input; in float32, which decides ties."""
     index = apply("to_float", counting(new))
     centre = apply("exact_div", index + 0.5, scale)
-    default = "half_pixel" if call.opset >= 11 else "asymmetric"
-    match mode := call.attribute("coordinate_transformation_mode", default):
+    match mode := _coordinates(call):
         case "asymmetric":
             return apply("exact_div", index, scale)
         case "align_corners":
@@ -109,7 +141,8 @@ def _neighbours(position: Node, size: Size) -> Neighbours:
     position = clamped(position, 0, size - 1)
     below = apply("floor", position)
     index = apply("to_int", below)
-    return index, apply("min", index + 1, size - 1), precomputed(position - below)
+    above = apply("min", index + 1, size - 1)
+    return precomputed(index), precomputed(above), precomputed(position - below)
 
 
 def _interpolated(x: Node, pending: dict[int, Neighbours], chosen: dict[int, Node]) -> Node:

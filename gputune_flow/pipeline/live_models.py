@@ -1,0 +1,46 @@
+"""Buckets on the device, for the stages that measure in the whole model."""
+
+from contextlib import ExitStack
+from functools import cached_property
+
+from gputune_flow.bundle.blobs import MemoryBlobs
+from gputune_flow.devices.device import open_device
+from gputune_flow.graph.buckets import Bucket
+from gputune_flow.measure.compile_pool import CompilePool
+from gputune_flow.ort.sessions import SessionError
+from gputune_flow.pipeline.extract import Extracted
+from gputune_flow.plan.kernel_library import KernelLibrary
+from gputune_flow.plan.live_model import LiveModel
+from gputune_flow.plan.planner import Configs
+from gputune_flow.runtime.device_assets import DeviceAssets
+from gputune_flow.runtime.segment import SegmentError
+from gputune_flow.source import user_inputs
+from gputune_flow.source.inputs import inputs_at
+from gputune_flow.source.shapes.box import volume
+from gputune_flow.workloads import DeviceSpec
+
+
+class LiveModels(ExitStack):
+    """All use one copy of the weights and binaries."""
+
+    def __init__(self, extracted: Extracted, spec: DeviceSpec) -> None:
+        super().__init__()
+        self.device = open_device(spec).info
+        self._extracted, self._spec = extracted, spec
+
+    def load(self, bucket: Bucket, configs: Configs, seed: int) -> LiveModel | None:
+        """At the bucket's middle size. None if a segment fails: the build moves or reports that."""
+        variant, extracted = bucket.variant, self._extracted
+        given = user_inputs(extracted.source, variant, extracted.options.inputs)
+        points = sorted(variant.points(bucket.box), key=volume)
+        feed = inputs_at(variant, points[len(points) // 2], given[:1], seed)
+        try:
+            return LiveModel(bucket, *self._shared, configs, self._spec, extracted.mix.floats, feed)
+        except (SegmentError, SessionError):
+            return None
+
+    @cached_property
+    def _shared(self) -> tuple[KernelLibrary, DeviceAssets]:
+        pool = self.enter_context(CompilePool(self._spec.target, self.device.architecture))
+        library = KernelLibrary(self.device, pool, MemoryBlobs())
+        return library, DeviceAssets(open_device(self._spec), library.blobs)
