@@ -2,7 +2,7 @@
 
 The text relies on each target's header for `int64`, `half_bits`, `half_to_float`,
 `float_to_half`, `float_from_bits`, `wrap_position`, `ramp`, `float_rank` and the
-`op_*` functions named below. A target with bf16 also has `bfloat_bits` and its two conversions.
+`op_*` functions named below. A target with bfloat16 or float8 has their likes for that type.
 """
 
 import math
@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from gputune_flow.workloads import Expression, Operand, Reduce, Workload
-from gputune_flow.workloads.element_types import element_type
+from gputune_flow.workloads.element_types import FLOAT8, element_type
 from gputune_flow.workloads.expression import (
     QUANTIZING_OPERATORS,
     WRAPPING_OPERATORS,
@@ -27,6 +27,7 @@ STORAGE_TYPES = {
     "float32": "float",
     "float16": "half_bits",
     "bfloat16": "bfloat_bits",
+    FLOAT8: "float8_bits",
     "int64": "int64",
     "int32": "int",
     "int16": "short",
@@ -38,7 +39,7 @@ STORAGE_TYPES = {
 }
 VALUE_TYPES: dict[ValueType, str] = {"float": "float", "int": "int64", "bool": "int"}
 
-_HALVES = {"float16": "half", "bfloat16": "bfloat"}  # as their conversions name them
+_NARROW_FLOATS = {"float16": "half", "bfloat16": "bfloat", FLOAT8: "float8"}  # as C names them
 _ANY_TYPE = {
     "distance": "distance",  # attention declares it
     "add": "{} + {}",
@@ -56,6 +57,7 @@ _ANY_TYPE = {
     "to_int": "(int64){}",
     "to_bool": "{} != 0",
     "to_half": "half_to_float(float_to_half({}))",
+    "to_float8": "float8_to_float(float_to_float8({}))",
     "flag": "{}",
     **{op: f"({STORAGE_TYPES[dtype]}){{}}" for op, dtype in WRAPPING_OPERATORS.items()},
     **{
@@ -145,14 +147,14 @@ def float_literal(number: float) -> str:
 
 def loaded(stored: str, dtype: str) -> str:
     """A stored element as the type that expressions compute in."""
-    if dtype in _HALVES:
-        return f"{_HALVES[dtype]}_to_float({stored})"
+    if dtype in _NARROW_FLOATS:
+        return f"{_NARROW_FLOATS[dtype]}_to_float({stored})"
     return f"({VALUE_TYPES[value_type_of(dtype)]}){stored}"
 
 
 def stored(value: str, dtype: str) -> str:
-    if dtype in _HALVES:
-        return f"float_to_{_HALVES[dtype]}({value})"
+    if dtype in _NARROW_FLOATS:
+        return f"float_to_{_NARROW_FLOATS[dtype]}({value})"
     return f"({value} != 0)" if dtype == "bool" else f"({STORAGE_TYPES[dtype]}){value}"
 
 

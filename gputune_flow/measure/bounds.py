@@ -33,7 +33,7 @@ from gputune_flow.workloads import (
     Scatter,
     Workload,
 )
-from gputune_flow.workloads.element_types import element_type
+from gputune_flow.workloads.element_types import FLOAT8, element_type, rounded_to_float8
 from gputune_flow.workloads.hardware import HALF_TYPES
 from gputune_flow.workloads.sizes import largest
 
@@ -43,9 +43,10 @@ REDUCED_SUM_ERROR = 4e-3  # tf32 or fp16 products
 SINGLE_FUNCTION_ERROR = 2e-5
 REDUCED_FUNCTION_ERROR = 1e-3  # the hardware's approximate tanh
 ROUNDING_ERROR = 3e-7
+FLOAT8_TERM_ERROR = 2**-13 / 32  # tensor cores keep 13 bits of such a sum, 32 terms at a time
 
 _EXACT = frozenset({"neg", "abs", "max", "min", "floor", "ceil", "round", "to_float"})
-_EXACT |= {"to_half", "fmod"}
+_EXACT |= {"to_half", "to_float8", "fmod"}
 _ARITHMETIC = frozenset({"add", "sub", "mul", "div", "dequantize"})
 _NEVER_AMPLIFY = frozenset({"add", "sub", "neg", "abs", "max", "min"})
 # Approximations of these have an absolute error, also where their value is near zero.
@@ -95,8 +96,11 @@ def _result_error(workload: Workload, inputs: Arrays, result: np.ndarray) -> np.
         return None
     multiplies = isinstance(operation, Conv | Matmul | Attention)
     relative = REDUCED_SUM_ERROR if multiplies and _is_reduced(workload) else SINGLE_SUM_ERROR
-    if isinstance(operation, Attention) and workload.precision == "bf16":
-        relative *= 8  # its weights may be rounded on the way, to three bits fewer
+    rounds_weights = isinstance(operation, Attention) or getattr(operation, "block", False)
+    if rounds_weights and workload.precision == "bf16":
+        relative *= 8  # on the way, to three bits fewer
+    if multiplies and workload.inputs[0].dtype == FLOAT8 and workload.precision != "fp32":
+        relative += FLOAT8_TERM_ERROR * largest(workload.depth)
     relative += ROUNDING_ERROR * math.sqrt(largest(workload.depth))
     scale: float | np.ndarray
     match operation:
@@ -156,6 +160,8 @@ class _Propagation:
             is_set = np.asarray((estimate.value & ~undecided).any())
             return Bounds(is_set, is_set, np.asarray(undecided.any() & ~is_set), is_flag=True)
         # Rounding keeps order, so the rounded bounds hold for the rounded output.
+        if dtype == FLOAT8:
+            return Bounds(rounded_to_float8(low), rounded_to_float8(high), undecided)
         low, high = (np.asarray(each).astype(element.held_as) for each in (low, high))
         return Bounds(low, high, undecided)
 

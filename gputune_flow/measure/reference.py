@@ -23,6 +23,7 @@ from gputune_flow.workloads import (
     TopK,
     Workload,
 )
+from gputune_flow.workloads.element_types import rounded_to_float8
 from gputune_flow.workloads.expression import QUANTIZING_OPERATORS, WRAPPING_OPERATORS
 from gputune_flow.workloads.sizes import as_fixed
 
@@ -81,6 +82,7 @@ OPERATORS: dict[str, Callable[..., np.ndarray]] = {
     "fmod": np.fmod,
     "flag": np.asarray,
     "to_half": partial(_through, "float16"),
+    "to_float8": lambda x: rounded_to_float8(x).astype(np.float32),
     **{op: partial(_through, dtype) for op, dtype in WRAPPING_OPERATORS.items()},
     "dequantize": lambda code, scale, zero: (code.astype(np.float32) - zero) * scale,
     **{op: partial(_quantize, dtype) for op, dtype in QUANTIZING_OPERATORS.items()},

@@ -11,7 +11,7 @@ import numpy as np
 from gputune_flow.devices.device import Device, Memory
 from gputune_flow.measure.bounded_cache import BoundedCache
 from gputune_flow.measure.images import GUARD_BYTES, Image
-from gputune_flow.workloads.element_types import BFLOAT16
+from gputune_flow.workloads.element_types import BFLOAT16, FLOAT8
 
 _FILLER_BYTES = 4 << 20
 _CHEAP_TO_DOWNLOAD = 1 << 20  # bytes
@@ -105,7 +105,7 @@ class TrialArena:
         memories = (self._arena.array[offset : offset + size], *copies)
         if dtype == BFLOAT16:  # as float32, which every array library can compare
             return [(x.view("uint16").astype("uint32") << 16).view("float32") for x in memories]
-        return [each.view(dtype) for each in memories]
+        return [_float8_order(x) if dtype == FLOAT8 else x.view(dtype) for x in memories]
 
     def _whole(self, image: Image, place: int) -> Memory:
         if not image.run.copies:
@@ -149,3 +149,10 @@ class TrialArena:
             return image, memory
 
         return self._resident.obtain(image, upload)[1]
+
+
+def _float8_order(codes: Any) -> Any:
+    """Floats that compare as the float8 values with these bits do."""
+    sizes = (codes & 0x7F).astype("float32")
+    sizes[sizes == 0x7F] = np.nan
+    return sizes * (1 - 2 * (codes >> 7).astype("float32"))

@@ -8,6 +8,8 @@ import numpy as np
 # Those that any kernel reads and writes, and that a model's inputs and outputs may have.
 DTYPES = ("float32", "float16", "int64", "int32", "int16", "int8", "uint16", "uint8", "bool")
 BFLOAT16 = "bfloat16"  # only between kernels, on a target that has bf16
+FLOAT8 = "float8_e4m3fn"  # likewise, on a target whose products take it
+LARGEST_FLOAT8 = 448
 _NARROW_BITS = {"uint4": 4}
 
 
@@ -39,9 +41,17 @@ class ElementType:
 
 @cache
 def element_type(name: str) -> ElementType:
-    if name == BFLOAT16:
+    if name in (BFLOAT16, FLOAT8):
         import ml_dtypes  # a serving install lacks it
 
-        return ElementType(name, 16, np.dtype(ml_dtypes.bfloat16))
-    held_as = np.dtype("uint8" if name in _NARROW_BITS else name)
+        held_as = np.dtype(getattr(ml_dtypes, name))
+    else:
+        held_as = np.dtype("uint8" if name in _NARROW_BITS else name)
     return ElementType(name, _NARROW_BITS.get(name, 8 * held_as.itemsize), held_as)
+
+
+def rounded_to_float8(values: np.ndarray) -> np.ndarray:
+    """Saturated, where a plain cast gives NaN."""
+    return np.asarray(
+        np.clip(values, -LARGEST_FLOAT8, LARGEST_FLOAT8), element_type(FLOAT8).held_as
+    )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from gputune_flow.workloads.element_types import FLOAT8
 from gputune_flow.workloads.operand import Operand
 from gputune_flow.workloads.sizes import Polynomial, Size
 
@@ -12,16 +13,19 @@ ValueType = Literal["float", "int", "bool"]
 
 # The arguments of one operator have one type; `where` takes a bool first. `exact_div` rounds as
 # IEEE 754 says, at every precision. `root` is the power 0.5, which unlike `sqrt` takes minus
-# infinity. `to_half` rounds to a value that float16 holds.
+# infinity. `to_half` rounds to a value that float16 holds. `to_float8` does so for e4m3, and
+# saturates.
 FLOAT_OPERATORS = frozenset(
     {"exp", "log", "sqrt", "erf", "tanh", "sigmoid", "sin", "cos", "floor", "ceil", "round"}
     | {"pow", "to_float", "exact_div", "log1p", "root", "fmod", "to_half", "dequantize"}
+    | {"to_float8"}
 )
 # Each wraps an integer around into the type that it is named after.
 WRAPPING_OPERATORS = {f"to_{x}": x for x in ("int32", "int16", "int8", "uint16", "uint8")}
 # `quantize_T(x, scale, zero)` is `round(x / scale) + zero`, saturated to the type T; NaN gives its
 # lowest value. `dequantize(code, scale, zero)` is `(code - zero) * scale`. Only codes are integers.
 QUANTIZING_OPERATORS = {f"quantize_{x}": x for x in ("int16", "int8", "uint16", "uint8")}
+CODE_MAKERS = {**QUANTIZING_OPERATORS, "to_float8": FLOAT8}  # with the type that holds the result
 # Integer `div` truncates, and gives 0 for a zero divisor. `max` and `min` pass NaN on.
 NUMERIC_OPERATORS = frozenset({"add", "sub", "mul", "div", "max", "min", "neg", "abs"})
 BOOL_OPERATORS = frozenset({"less", "less_equal", "equal", "and", "or", "not", "to_bool"})

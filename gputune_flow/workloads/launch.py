@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 Triple = tuple[int, int, int]
 BYTE_MAPS = "byte_tensor_maps"  # the feature of a bundle that has a TensorMap of uint8
+# By the bytes of an element. Of the narrow ones, the copy engine only moves the bits.
+MAP_TYPES = {1: "uint8", 2: "float16", 4: "float32"}
 
 
 @dataclass(frozen=True)

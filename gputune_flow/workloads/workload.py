@@ -11,7 +11,7 @@ from pydantic import TypeAdapter
 
 from gputune_flow.workloads.attention_mask import Mask, mask_of
 from gputune_flow.workloads.expression import (
-    QUANTIZING_OPERATORS,
+    CODE_MAKERS,
     RESULT,
     Expression,
     ValueType,
@@ -70,7 +70,7 @@ class Workload:
         takes_codes = isinstance(self.operation, Conv | Matmul | Pool)
         own = self.inputs[: self.operation.arity] if takes_codes else ()
         ops = {node.op for root in self.epilogue for node in root.walk()}
-        return any(x.element.bits <= 8 for x in own) or not ops.isdisjoint(QUANTIZING_OPERATORS)
+        return any(x.element.bits <= 8 for x in own) or not ops.isdisjoint(CODE_MAKERS)
 
     @cached_property
     def key(self) -> str:
@@ -167,8 +167,9 @@ class Workload:
     def describe(self) -> str:
         """A short label for people; different workloads may share one."""
         result = "x".join(map(spell_size, self.shape)) or "scalar"
-        if isinstance(self.operation, Conv | Matmul) and "int" in self.inputs[1].dtype:
-            result += f" in int{self.inputs[1].element.bits}"
+        if isinstance(self.operation, Conv | Matmul) and self.inputs[1].itemsize == 1:
+            right = self.inputs[1].element
+            result += f" in {'fp' if right.is_float else 'int'}{right.bits}"
         match self.operation:
             case Conv(strides=strides):
                 groups, _, channels, *window = self.inputs[1].shape

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gputune_flow.workloads import INT_RESULT, Elementwise, Matmul, Operand, Pool, Workload, read
+from gputune_flow.workloads.element_types import FLOAT8
 from tests.kernels.workload_samples import NHWC, conv, matmul, op, per_axis
 
 
@@ -24,6 +25,17 @@ def of_bytes(workload, requantizes=False):
         result, dtype = op("quantize_uint8", scaled, read(at + 1), read(at + 2)), "uint8"
     output = replace(workload.outputs[0], dtype=dtype)
     return Workload(operation, tuple(inputs), (output,), (result,))
+
+
+def of_float8(workload, requantizes=False):
+    inputs = (*(replace(x, dtype=FLOAT8) for x in workload.inputs[:2]), *workload.inputs[2:])
+    if not requantizes:
+        return replace(workload, inputs=inputs)
+    output, rounded = (
+        replace(workload.outputs[0], dtype=FLOAT8),
+        op("to_float8", workload.epilogue[0]),
+    )
+    return replace(workload, inputs=inputs, outputs=(output,), epilogue=(rounded,))
 
 
 def by_blocks(rows, columns, depth, block, dtype="uint4", **settings):

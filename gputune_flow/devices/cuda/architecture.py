@@ -26,6 +26,10 @@ def has_tensor_cores(device: DeviceInfo) -> bool:
     return capability(device.architecture) >= 80
 
 
+def has_float8(architecture: str) -> bool:
+    return capability(architecture) >= 89
+
+
 def has_clusters(device: DeviceInfo) -> bool:
     """Thread block clusters and dependent launch."""
     return capability(device.architecture) >= 90

@@ -9,6 +9,7 @@ from typing import ClassVar
 from gputune_flow.kernels import c_source
 from gputune_flow.kernels.c_source import STORAGE_TYPES
 from gputune_flow.workloads import Conv, Expression, Matmul, Operand, Pool, Workload
+from gputune_flow.workloads.element_types import FLOAT8
 from gputune_flow.workloads.sizes import Size, common_divisor, largest
 
 KERNELS = Path(__file__).parent
@@ -254,7 +255,11 @@ def _result_type(workload: Workload) -> str:
 
 def _epilogue(workload: Workload, walk: Walk) -> str:
     packs: list[str] = []
-    statements, values = _lane(workload, walk, workload.epilogue, packs)
+    roots = [  # storing does that rounding
+        root.args[0] if (root.op, output.dtype) == ("to_float8", FLOAT8) else root
+        for root, output in zip(workload.epilogue, workload.outputs, strict=True)
+    ]
+    statements, values = _lane(workload, walk, roots, packs)
     fills, stores = [], []
     for index, (output, value) in enumerate(zip(workload.outputs, values, strict=True)):
         name = f"output{index}"

@@ -156,19 +156,28 @@ DEVICE unsigned long long describe_lines(ChunkAddress first) {
                "}, %" #count ", %" #next ", " options ";"                                    \
                : BIND_##count(as) : "l"(describe_lines(left)), "l"(describe_lines(right)))
 
+#define WGMMA_OF_HALVES(columns, count, next, adds)                               \
+  if constexpr (IS_SAME<Element, bfloat_bits>)                                    \
+    WGMMA(columns, "k16.f32.bf16.bf16", count, next, adds ", 1, 1, 0, 0", "+f"); \
+  else                                                                            \
+    WGMMA(columns, "k16.f32.f16.f16", count, next, adds ", 1, 1, 0, 0", "+f")
+
 // Starts adding a product of 64 rows and `columns` columns, over 32 bytes of depth. Unless ADDS,
 // a product of halves replaces the sums.
 #define DEFINE_MULTIPLY(columns, count, next)                                             \
   template <typename Element, bool ADDS = true, typename Sum>                             \
   DEVICE void multiply_lines(Sum (&sums)[count], ChunkAddress left, ChunkAddress right) { \
-    if constexpr (!ADDS)                                                                  \
-      WGMMA(columns, "k16.f32.f16.f16", count, next, "0, 1, 1, 0, 0", "+f");              \
-    else if constexpr (IS_SAME<Element, unsigned char>)                                   \
+    if constexpr (!ADDS) {                                                                \
+      WGMMA_OF_HALVES(columns, count, next, "0");                                         \
+    } else if constexpr (sizeof(Element) == 2) {                                          \
+      WGMMA_OF_HALVES(columns, count, next, "1");                                         \
+    } else if constexpr (IS_SAME<Element, unsigned char>) {                               \
       WGMMA(columns, "k32.s32.u8.s8", count, next, "1", "+r");                            \
-    else if constexpr (IS_SAME<Element, half_bits>)                                       \
-      WGMMA(columns, "k16.f32.f16.f16", count, next, "1, 1, 1, 0, 0", "+f");              \
-    else                                                                                  \
+    } else if constexpr (IS_SAME<Element, float8_bits>) {                                 \
+      WGMMA(columns, "k32.f32.e4m3.e4m3", count, next, "1, 1, 1", "+f");                  \
+    } else {                                                                              \
       WGMMA(columns, "k8.f32.tf32.tf32", count, next, "1, 1, 1", "+f");                   \
+    }                                                                                     \
   }
 
 DEFINE_MULTIPLY(16, 8, 9)
@@ -181,12 +190,17 @@ DEFINE_MULTIPLY(128, 64, 65)
 DEFINE_MULTIPLY(192, 96, 97)
 DEFINE_MULTIPLY(256, 128, 129)
 
+#define WGMMA_ACROSS_LINES(types)                                                    \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." types " {" SUMS_32 "}," \
+               " {%32, %33, %34, %35}, %36, 1, 1, 1, 1;"                             \
+               : BIND_32("+f")                                                       \
+               : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]),             \
+                 "l"(describe_lines(right)))
+
 // Starts adding a product of halves whose depth runs across 16 lines of 64 columns. The left side
 // is in four registers, laid out as for mma.sync.
+template <typename Element>
 DEVICE void multiply_across_lines(float (&sums)[32], const unsigned* left, ChunkAddress right) {
-  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32.f16.f16 {" SUMS_32 "},"
-               " {%32, %33, %34, %35}, %36, 1, 1, 1, 1;"
-               : BIND_32("+f")
-               : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]),
-                 "l"(describe_lines(right)));
+  if constexpr (IS_SAME<Element, bfloat_bits>) WGMMA_ACROSS_LINES("bf16.bf16");
+  else WGMMA_ACROSS_LINES("f16.f16");
 }

@@ -4,6 +4,8 @@
 #define KERNEL(...) extern "C" __global__ void __launch_bounds__(__VA_ARGS__)
 
 typedef unsigned short half_bits;
+enum class bfloat_bits : unsigned short {};
+enum class float8_bits : unsigned char {};  // e4m3
 
 template <typename First, typename Second>
 constexpr bool IS_SAME = false;
@@ -80,10 +82,21 @@ DEVICE float op_min(float x, float y) { return -op_max(-x, -y); }
 
 #if __CUDA_ARCH__ >= 800
 
+// Here and below, a half is a float16 or a bfloat16.
+template <typename Half = half_bits>
 DEVICE unsigned pack_halves(float low, float high) {
   unsigned bits;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  if constexpr (IS_SAME<Half, bfloat_bits>)
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  else
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
   return bits;
+}
+
+DEVICE bfloat_bits float_to_bfloat(float value) {
+  unsigned short bits;
+  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(value));
+  return bfloat_bits(bits);
 }
 
 DEVICE unsigned multiply_add_halves(unsigned x, unsigned y, unsigned z) {
@@ -130,7 +143,7 @@ DEVICE void load_matrices_transposed(unsigned (&to)[4], const void* row) {
                : "r"(shared_address(row)) : "memory");
 }
 
-// A 16x8 tile of sums, over 32 bytes of depth: 8 tf32 values, 16 halves or 32 bytes.
+// A 16x8 tile of sums, over 32 bytes of depth: 8 tf32 values, 16 halves or 32 of 8 bits.
 #define MMA(shape_and_types, bind)                                                         \
   asm("mma.sync.aligned." shape_and_types " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}," \
       " {%0, %1, %2, %3};"                                                                 \
@@ -141,10 +154,30 @@ template <typename Element, typename Sum>
 DEVICE void multiply_tile(Sum (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned b1) {
   if constexpr (IS_SAME<Element, unsigned char>)
     MMA("m16n8k32.row.col.s32.u8.s8.s32", "+r");
+  else if constexpr (IS_SAME<Element, float8_bits>)
+    MMA("m16n8k32.row.col.f32.e4m3.e4m3.f32", "+f");
+  else if constexpr (IS_SAME<Element, bfloat_bits>)
+    MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
   else if constexpr (IS_SAME<Element, half_bits>)
     MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
   else
     MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
+}
+
+#endif
+
+#if __CUDA_ARCH__ >= 890
+
+DEVICE float float8_to_float(float8_bits bits) {
+  unsigned halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"((unsigned short)bits));
+  return half_to_float(halves);
+}
+
+DEVICE float8_bits float_to_float8(float value) {
+  unsigned short pair;
+  asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(0.0f), "f"(value));
+  return float8_bits(pair & 0xff);
 }
 
 #endif

@@ -11,8 +11,39 @@ typedef INDEX_TYPE Index;
 template <typename Size>
 DEVICE Size ramp(Size size) { return size > 0 ? size : 0; }
 
+DEVICE float bfloat_to_float(bfloat_bits upper) { return float_from_bits(unsigned(upper) << 16); }
+
+// Rounds to that many of a float's high bits, with ties to even.
+template <int KEPT>
+DEVICE unsigned high_bits_of(float value) {
+  const unsigned bits = bits_of(value), is_odd = bits >> (32 - KEPT) & 1;
+  return (bits + (0x7fffffffu >> KEPT) + is_odd) >> (32 - KEPT);
+}
+
+// Later cards have instructions for these conversions.
+#if __CUDA_ARCH__ < 800
+DEVICE bfloat_bits float_to_bfloat(float x) {
+  return bfloat_bits(x != x ? 0x7fff : high_bits_of<16>(x));
+}
+#endif
+
+#if __CUDA_ARCH__ < 890
+DEVICE float float8_to_float(float8_bits bits) {
+  const unsigned sign = unsigned(bits) & 0x80, size = unsigned(bits) & 0x7f;
+  return 256.0f * half_to_float(size == 0x7f ? 0x7fff : sign << 8 | size << 7);
+}
+
+DEVICE float8_bits float_to_float8(float x) {
+  const float size = fminf(fabsf(x), 448.0f);
+  const unsigned code = size < 0x1p-6f ? rintf(size * 512) : high_bits_of<12>(size * 0x1p-120f);
+  return float8_bits(x != x ? 0x7f : (bits_of(x) >> 24 & 0x80) | code);
+}
+#endif
+
 DEVICE float as_float(float value) { return value; }
 DEVICE float as_float(half_bits value) { return half_to_float(value); }
+DEVICE float as_float(bfloat_bits value) { return bfloat_to_float(value); }
+DEVICE float as_float(float8_bits value) { return float8_to_float(value); }
 
 // A factor or a pooled value, in the type that its sums have.
 template <typename Stored>

@@ -17,7 +17,7 @@ from gputune_flow.workloads import (
     read,
 )
 from tests.kernels.attention_samples import attention
-from tests.kernels.code_samples import SAMPLES, by_blocks, of_bytes
+from tests.kernels.code_samples import SAMPLES, by_blocks, of_bytes, of_float8
 from tests.kernels.workload_samples import (
     NCHW,
     NHWC,
@@ -52,10 +52,10 @@ def workloads(precision):
     }
 
 
-def code_workloads():
-    """The shared samples, and products of bytes for each template and each way of padding."""
-    same, p = (1, 1, 1, 1), "fp32"
-    products = {
+def _byte_sized_products(p):
+    """For each template, and each way of padding."""
+    same = (1, 1, 1, 1)
+    return {
         "padded": conv(p, (2, 128, 5, 6), 24, pads=same),
         "dilated": conv(p, (1, 48, 9, 8), 21, (3, 2), (2, 1), (1, 2, 0, 1), (1, 2)),
         "groups": conv(p, (1, 256, 4, 4), 32, pads=same, groups=2),
@@ -69,6 +69,20 @@ def code_workloads():
         "one_row": matmul(p, 1, 72, 2064),
         "aligned": matmul(p, 70, 48, 1536),
     }
+
+
+def float8_workloads():
+    products = _byte_sized_products("fp16") | {
+        "depthwise": samples("fp16")["conv_depthwise"],
+        "odd": samples("tf32")["matmul_primes"],
+        "in_fp32": samples("fp32")["conv_3x3"],
+    }
+    return {name: of_float8(x, at % 2) for at, (name, x) in enumerate(products.items())}
+
+
+def code_workloads():
+    """The shared samples, and more products of bytes and by blocks."""
+    products = _byte_sized_products("fp32")
     own = {name: of_bytes(x, at % 2) for at, (name, x) in enumerate(products.items())}
     shared = {name: x for name, x in SAMPLES.items() if not name.startswith("rounded")}
     blocked = {
@@ -78,7 +92,7 @@ def code_workloads():
         "rows": by_blocks(70, 72, 320, 16),
         "bytes": by_blocks(3, 20, 1024, 64, "uint8", has_zero_points=True),
     }
-    for precision in ("fp16", "tf32"):
+    for precision in ("fp16", "tf32", "bf16"):
         own |= {f"{precision}_{name}": in_floats(x, precision) for name, x in blocked.items()}
     return shared | own
 

@@ -23,7 +23,7 @@ ON_HOPPER = ("groups", "narrow_groups", "volume", "aligned", "pointwise")
 
 
 def case(position, name):
-    cards = ("sm_80", "sm_90a") if name.startswith(("fp16", "tf32")) else tuple(CARDS)
+    cards = ("sm_80", "sm_90a") if name.startswith(("fp16", "tf32", "bf16")) else tuple(CARDS)
     card = USUAL.get(name) or ("sm_90a" if name in ON_HOPPER else cards[position % len(cards)])
     return pytest.param(name, card, marks=[pytest.mark.extended] * (name not in USUAL))
 

@@ -1,6 +1,6 @@
-// Fused attention on mma.sync, in fp16 or tf32. A warp takes 16 queries and WARP_KEYS keys of each
-// step. When there are few queries, splitting the keys among warps and among SPLIT blocks keeps the
-// GPU busy. The blocks meet in their cluster, or else in scratch and a second launch.
+// Fused attention on mma.sync, in 16 bits or tf32. A warp takes 16 queries and WARP_KEYS keys of
+// each step. When there are few queries, splitting the keys among warps and among SPLIT blocks keeps
+// the GPU busy. The blocks meet in their cluster, or else in scratch and a second launch.
 #include "constants.h"
 #include "packs.cuh"
 #include "operands.h"
@@ -76,20 +76,21 @@ DEVICE void multiply_keys(float (&products)[KEY_TILES][4], const Element* querie
   }
 }
 
+template <typename Half>
 DEVICE void multiply_values(float (&sums)[PADDED_VALUE / 8][4], const float (&w)[KEY_TILES][4],
-                            const half_bits* values, int lane) {
+                            const Half* values, int lane) {
 #pragma unroll
   for (int tile = 0; tile < KEY_TILES; tile += 2) {
     unsigned a[4], b[4];
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      a[i] = pack_halves(w[tile + i / 2][i % 2 * 2], w[tile + i / 2][i % 2 * 2 + 1]);
+      a[i] = pack_halves<Half>(w[tile + i / 2][i % 2 * 2], w[tile + i / 2][i % 2 * 2 + 1]);
 #pragma unroll
     for (int j = 0; j < PADDED_VALUE / 8; j += 2) {
       const int key = tile * 8 + lane % 16;
       load_matrices_transposed(b, values + key * VALUE_PITCH + (j + lane / 16) * 8);
-      multiply_tile<half_bits>(sums[j], a, b[0], b[1]);
-      multiply_tile<half_bits>(sums[j + 1], a, b[2], b[3]);
+      multiply_tile<Half>(sums[j], a, b[0], b[1]);
+      multiply_tile<Half>(sums[j + 1], a, b[2], b[3]);
     }
   }
 }

@@ -1,4 +1,4 @@
-"""Fused attention on mma.sync, in fp16 or tf32."""
+"""Fused attention on mma.sync, in 16 bits or tf32."""
 
 import math
 from typing import Any

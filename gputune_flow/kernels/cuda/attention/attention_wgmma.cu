@@ -1,11 +1,13 @@
-// Fused attention for Hopper, in fp16. The copy engine fills a ring with tiles of keys and values;
-// each warpgroup takes 64 queries through all of them, and keeps its weights in registers.
+// Fused attention for Hopper, in 16 bits. The copy engine fills a ring with tiles of keys and
+// values; each warpgroup takes 64 queries through all of them, and keeps its weights in registers.
 #include "constants.h"
 #include "packs.cuh"
 #include "hopper.cuh"
 #include "operands.h"
 #include "running_softmax.cuh"
 #include "visible_keys.cuh"
+
+typedef ELEMENT_TYPE Element;
 
 static_assert(THREADS == 2 * BLOCK_QUERIES && BLOCK_KEYS % 32 == 0 && STAGES > 1);
 
@@ -163,11 +165,11 @@ class Rows {
   DEVICE void start_products(Products& products, int tile) const {
     const ChunkAddress keys = ring.keys(tile);
     begin_multiplies();
-    multiply_lines<half_bits, false>(products, queries, keys);
+    multiply_lines<Element, false>(products, queries, keys);
 #pragma unroll
     for (int chunk = 2; chunk < HEAD_SIZE / 8; chunk += 2)
-      multiply_lines<half_bits>(products, queries + chunk / 8 * (QUERY_SLAB_BYTES / 16) + chunk % 8,
-                                keys + chunk / 8 * (SLAB_BYTES / 16) + chunk % 8);
+      multiply_lines<Element>(products, queries + chunk / 8 * (QUERY_SLAB_BYTES / 16) + chunk % 8,
+                              keys + chunk / 8 * (SLAB_BYTES / 16) + chunk % 8);
     commit_multiplies();
   }
 
@@ -180,8 +182,8 @@ class Rows {
     for (int key = 0; key < BLOCK_KEYS; key += 16)
 #pragma unroll
       for (int slab = 0; slab < VALUE_SLABS; ++slab)
-        multiply_across_lines(sums[slab], weights + key / 4,
-                              values + (slab * SLAB_BYTES + key * LINE_BYTES) / 16);
+        multiply_across_lines<Element>(sums[slab], weights + key / 4,
+                                       values + (slab * SLAB_BYTES + key * LINE_BYTES) / 16);
     commit_multiplies();
   }
 
@@ -239,7 +241,7 @@ class Rows {
   DEVICE void prepare_sums(Weights& weights, const Products& products, bool is_first) {
 #pragma unroll
     for (int i = 0; i < BLOCK_KEYS / 4; ++i)
-      weights[i] = pack_halves(products[2 * i], products[2 * i + 1]);
+      weights[i] = pack_halves<Element>(products[2 * i], products[2 * i + 1]);
     if (is_first) return;
 #pragma unroll
     for (auto& slab : sums)

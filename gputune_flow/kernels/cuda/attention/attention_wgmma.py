@@ -1,4 +1,4 @@
-"""Fused attention on Hopper's wgmma and copy engine (TMA), in fp16."""
+"""Fused attention on Hopper's wgmma and copy engine (TMA), in 16 bits."""
 
 import math
 from dataclasses import replace
@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from gputune_flow.devices.cuda.architecture import has_warpgroups
-from gputune_flow.kernels.c_source import defines
+from gputune_flow.kernels.c_source import STORAGE_TYPES, defines
 from gputune_flow.kernels.cuda import occupancy
 from gputune_flow.kernels.cuda.attention import attention_mma, running_softmax
 from gputune_flow.kernels.cuda.gemm.gemm_results import Settings
 from gputune_flow.kernels.template import Kernel, Knobs, Table, product, select
 from gputune_flow.workloads import DeviceInfo, Workload
-from gputune_flow.workloads.launch import TensorMap
+from gputune_flow.workloads.hardware import HALF_TYPES
+from gputune_flow.workloads.launch import MAP_TYPES, TensorMap
 from gputune_flow.workloads.sizes import ceil_div, is_fixed, largest
 
 NAME = "attention_wgmma"
@@ -26,8 +27,8 @@ STORED_COLUMNS = 4
 def accepts(workload: Workload, device: DeviceInfo) -> bool:
     return (
         has_warpgroups(device)
-        and workload.precision == "fp16"
         and attention_mma.takes_whole_chunks(workload, device)
+        and workload.precision in HALF_TYPES
         and largest(workload.shape[2]) >= FEWEST_QUERIES
         and all(_heads_as_matrix(workload, index, lines=8) for index in range(3))
     )
@@ -79,6 +80,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     query_pitch, key_pitch, value_pitch = (each.strides[0] // 2 for each in maps)
     shared_bytes, scan_bytes = _shared_bytes(workload, knobs), running_softmax.scan_bytes(workload)
     constants = occupancy.launch_constants(knobs, 2 * queries) + defines(
+        ELEMENT_TYPE=STORAGE_TYPES[workload.inputs[0].dtype],
         BLOCK_QUERIES=queries,
         BLOCK_KEYS=keys,
         STAGES=knobs["stages"],
@@ -110,7 +112,9 @@ def _heads_as_matrix(workload: Workload, index: int, lines: int) -> TensorMap | 
         return None
     rows = (operand.span_bytes // operand.itemsize - width) // largest(pitch) + 1
     strides = (largest(pitch) * operand.itemsize,)
-    return TensorMap(index, operand.dtype, (width, rows), strides, (SLAB_COLUMNS, lines))
+    return TensorMap(
+        index, MAP_TYPES[operand.itemsize], (width, rows), strides, (SLAB_COLUMNS, lines)
+    )
 
 
 def _slabs(workload: Workload) -> tuple[int, int]:

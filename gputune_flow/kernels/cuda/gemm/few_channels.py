@@ -11,7 +11,7 @@ import numpy as np
 
 from gputune_flow.kernels.c_source import STORAGE_TYPES, defines
 from gputune_flow.kernels.cuda import codegen, occupancy
-from gputune_flow.kernels.cuda.gemm import gemm_mma, gemm_slabs
+from gputune_flow.kernels.cuda.gemm import gemm_mma, gemm_operands, gemm_slabs
 from gputune_flow.kernels.template import Kernel, Knobs, Packing, Table
 from gputune_flow.workloads import Conv, DeviceInfo, Operand, Workload
 from gputune_flow.workloads.sizes import as_fixed, ceil_div, largest
@@ -99,7 +99,7 @@ def _pitches(workload: Workload) -> tuple[int, int, Any]:
     """The elements of a staged pixel, of a window's row, and of a line."""
     assert isinstance(workload.operation, Conv)
     _, _, channels, *_, taps = as_fixed(workload.inputs[1].shape)
-    chunk = 16 // np.dtype(gemm_slabs.element_type(workload)).itemsize
+    chunk = 16 // gemm_operands.itemsize(gemm_slabs.element_type(workload))
     step = workload.operation.strides[-1]
     unit = chunk // math.gcd(chunk, step)  # so that every window starts a chunk
     pixel = ceil_div(channels, unit) * unit

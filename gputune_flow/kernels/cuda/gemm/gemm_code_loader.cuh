@@ -30,7 +30,9 @@ class CodeLoader {
           multiply_add_halves(raised, ONE * BOTH, (MINUS | KILO | MIDDLE_CODE) * BOTH);
       return multiply_add_halves(centred, pack_halves(scale, scale), pack_halves(shift, shift));
     } else {
-      return round_to_tf32(centred_code(&codes, 0) * scale + shift);
+      const auto weight = [&](int k) { return centred_code(&codes, k) * scale + shift; };
+      if constexpr (WORD_DEPTH == 1) return round_to_tf32(weight(0));
+      else return pack_halves<Element>(weight(0), weight(1));
     }
   }
 

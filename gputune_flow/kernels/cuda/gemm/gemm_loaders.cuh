@@ -8,6 +8,8 @@ constexpr bool WHOLE_STEPS = !DEPTH_VARIES && MOST_DEPTH % STEP_DEPTH == 0;
 
 DEVICE void convert(float value, float& to) { to = value; }
 DEVICE void convert(float value, half_bits& to) { to = float_to_half(value); }
+DEVICE void convert(float value, bfloat_bits& to) { to = float_to_bfloat(value); }
+DEVICE void convert(float value, float8_bits& to) { to = float_to_float8(value); }
 DEVICE void convert(int code, unsigned char& to) { to = code; }
 
 // Copies LINES lines of one side. Where a chunk is not contiguous in memory, or has another type,

@@ -9,6 +9,7 @@ import numpy as np
 from gputune_flow.kernels.c_source import defines
 from gputune_flow.kernels.cuda.codegen import Walk, axes_offset, widths
 from gputune_flow.workloads import Conv, Matmul, Operand, Pool, Workload
+from gputune_flow.workloads.element_types import element_type
 from gputune_flow.workloads.operations import in_three_axes
 from gputune_flow.workloads.sizes import Size, ceil_div, common_divisor, is_fixed, largest
 
@@ -63,7 +64,8 @@ def padded_matrices(weights: np.ndarray, axes: RightAxes, dtype: str, line: int)
     """With zeros up to whole eights of columns, and whole lines of depth."""
     matrices = as_matrices(weights, axes)
     groups, columns, depth = matrices.shape
-    padded = np.zeros((groups, ceil_div(columns, 8) * 8, ceil_div(depth, line) * line), dtype)
+    shape = (groups, ceil_div(columns, 8) * 8, ceil_div(depth, line) * line)
+    padded = np.zeros(shape, element_type(dtype).held_as)
     padded[:, :columns, :depth] = matrices
     return padded
 
@@ -92,6 +94,10 @@ def in_whole_chunks(operand: Operand, axis: int, run: Size, dtype: str) -> bool:
     others = (stride for index, stride in enumerate(operand.strides) if index != axis)
     alignment = common_divisor(run, operand.offset, *others) * operand.itemsize
     return operand.dtype == dtype and operand.strides[axis] == 1 and alignment % 16 == 0
+
+
+def itemsize(dtype: str) -> int:
+    return element_type(dtype).held_as.itemsize
 
 
 def right_type(left_type: str) -> str:

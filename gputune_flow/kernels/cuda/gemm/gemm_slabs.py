@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gputune_flow.devices.cuda.architecture import has_clusters, has_tensor_cores
+from gputune_flow.devices.cuda.architecture import has_clusters, has_float8, has_tensor_cores
 from gputune_flow.kernels.c_source import STORAGE_TYPES, defines
 from gputune_flow.kernels.cuda import occupancy
 from gputune_flow.kernels.cuda.gemm import gemm_codes, gemm_operands, gemm_results
@@ -13,6 +13,8 @@ from gputune_flow.kernels.cuda.gemm.gemm_operands import LINE_BYTES, Problem, Ri
 from gputune_flow.kernels.cuda.gemm.gemm_results import WIDEST_TILE, Settings
 from gputune_flow.kernels.template import Kernel, Knobs, Packing, Table, cross, select
 from gputune_flow.workloads import DeviceInfo, Workload
+from gputune_flow.workloads.element_types import FLOAT8
+from gputune_flow.workloads.hardware import HALF_TYPES
 from gputune_flow.workloads.sizes import ceil_div, largest
 
 SHARED_FILES = (
@@ -37,7 +39,7 @@ class SlabPacking:
     summed_taps: int = 0
 
     def __call__(self, weights: np.ndarray) -> np.ndarray:
-        line = LINE_BYTES // np.dtype(self.dtype).itemsize
+        line = _slab_depth(self.dtype)
         padded = gemm_operands.padded_matrices(weights, self.axes, self.dtype, line)
         groups = len(padded)
         if self.dtype == "float32":
@@ -50,7 +52,7 @@ class SlabPacking:
             swizzled = chunks[:, :, column][..., np.arange(8) ^ column]
             slabs[:, :, :, column] = swizzled.transpose(0, 2, 1, 3)
         if not self.summed_taps:
-            return packed.view(self.dtype)
+            return packed.view(padded.dtype)
         matrices = gemm_operands.as_matrices(weights, self.axes)
         sums = matrices.reshape(*matrices.shape[:2], self.summed_taps, -1).sum(-1, np.int32)
         return np.concatenate([x.view(self.dtype) for x in (packed, sums.swapaxes(1, 2).ravel())])
@@ -65,16 +67,17 @@ def element_type(workload: Workload) -> str:
     """In which the tensor cores read the left side."""
     if workload.inputs[0].itemsize == 1:
         return workload.inputs[0].dtype
-    return "float16" if workload.precision == "fp16" else "float32"
+    return HALF_TYPES.get(workload.precision, "float32")
 
 
 def suits_tensor_cores(workload: Workload, device: DeviceInfo) -> bool:
     return (
         gemm_operands.is_product(workload)
         and not gemm_operands.is_depthwise(workload)
-        and (workload.precision != "fp32" or element_type(workload) != "float32")
+        and (workload.precision != "fp32" or element_type(workload) == "uint8")  # which is exact
         and (workload.inputs[1].constant or not gemm_operands.is_filled(workload))
         and has_tensor_cores(device)
+        and (element_type(workload) != FLOAT8 or has_float8(device.architecture))
     )
 
 
@@ -191,7 +194,7 @@ def packed_weights(workload: Workload, dtype: str) -> tuple[str, dict[int, Packi
 
 
 def _slab_depth(dtype: str) -> int:
-    return LINE_BYTES // np.dtype(dtype).itemsize
+    return LINE_BYTES // gemm_operands.itemsize(dtype)
 
 
 def _all_slabs(workload: Workload) -> int:

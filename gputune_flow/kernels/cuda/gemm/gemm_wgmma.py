@@ -14,7 +14,7 @@ from gputune_flow.kernels.cuda.gemm.gemm_operands import LINE_BYTES, Problem
 from gputune_flow.kernels.cuda.gemm.gemm_results import Settings
 from gputune_flow.kernels.template import Kernel, Knobs, Table, cross, product, select
 from gputune_flow.workloads import Conv, DeviceInfo, Workload
-from gputune_flow.workloads.launch import BYTE_MAPS, TensorMap
+from gputune_flow.workloads.launch import BYTE_MAPS, MAP_TYPES, TensorMap
 from gputune_flow.workloads.operations import channels_last
 from gputune_flow.workloads.sizes import Size, as_fixed, ceil_div, is_fixed, largest
 
@@ -120,7 +120,6 @@ def _left_map(workload: Workload, block_rows: int) -> TensorMap | None:
     if not gemm_slabs.contiguous_sides(workload)[0] or left.span_bytes >= 2**31:
         return None
     slab_depth = LINE_BYTES // left.itemsize
-    dtype = "uint8" if left.itemsize == 1 else left.dtype
 
     def recipe(shape: tuple[Size, ...], strides: list[Size], **window: Any) -> TensorMap | None:
         """Only the slowest axis may vary: what lies past its end makes sums that are dropped."""
@@ -130,7 +129,9 @@ def _left_map(workload: Workload, block_rows: int) -> TensorMap | None:
         whole = ceil_div(left.span_bytes, 16) * 16
         in_bytes = tuple(stride * left.itemsize or whole for stride in as_fixed(strides))
         most = tuple(map(largest, shape))
-        return TensorMap(0, dtype, most, in_bytes, (slab_depth, block_rows), **window)
+        return TensorMap(
+            0, MAP_TYPES[left.itemsize], most, in_bytes, (slab_depth, block_rows), **window
+        )
 
     rows = left.permuted(problem.walk.row_axes)
     if left.distinct_bytes < largest(math.prod(left.shape)) * left.itemsize:

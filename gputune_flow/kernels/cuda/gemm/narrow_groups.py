@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gputune_flow.kernels.cuda.gemm import gemm_mma, gemm_slabs, gemm_wgmma
+from gputune_flow.kernels.cuda.gemm import gemm_mma, gemm_operands, gemm_slabs, gemm_wgmma
 from gputune_flow.kernels.cuda.gemm.gemm_operands import LINE_BYTES
 from gputune_flow.kernels.template import Kernel, Knobs, Packing, Table, Template
 from gputune_flow.workloads import Conv, DeviceInfo, Operand, Workload
@@ -71,7 +71,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
 def _widenings(workload: Workload, device: DeviceInfo) -> list[tuple[Template, Workload]]:
     image, weights, *others = workload.inputs
     groups, filters, channels, *window = as_fixed(weights.shape)
-    itemsize = np.dtype(gemm_slabs.element_type(workload)).itemsize
+    itemsize = gemm_operands.itemsize(gemm_slabs.element_type(workload))
     found = []
     for template, run_bytes in _TEMPLATES:
         merged = int(np.lcm(run_bytes // itemsize, channels)) // channels

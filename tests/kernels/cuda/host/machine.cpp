@@ -100,14 +100,19 @@ T read_as(const void* from) {
   return value;
 }
 
-int factors_in_word(Factors type) { return type == TF32 ? 1 : type == HALVES ? 2 : 4; }
+int factors_in_word(Factors type) { return type == TF32 ? 1 : type <= BFLOATS ? 2 : 4; }
 
 // The factors of a word are numbered from its low bits. The tensor cores truncate tf32.
 float factor_in(uint32_t word, Factors type, int part, bool is_right = false) {
   word >>= 32 / factors_in_word(type) * part;
   if (type == BYTES) return is_right ? int(int8_t(word)) : int(uint8_t(word));
   if (type == HALVES) return read_as<_Float16>(&word);
-  word &= 0xffffe000;
+  if (type == FLOAT8) {
+    const int exponent = word >> 3 & 15, steps = (word & 7) + (exponent ? 8 : 0);
+    const float size = (word & 0x7f) == 0x7f ? __builtin_nanf("") : (steps << exponent) / 1024.0f;
+    return (word & 0x80 ? -size : size) * (exponent ? 1 : 2);
+  }
+  word = type == BFLOATS ? word << 16 : word & 0xffffe000;
   return read_as<float>(&word);
 }
 
@@ -292,20 +297,21 @@ void start_warpgroup_multiply(void* sums, int count, const char* left, const cha
   });
 }
 
-void start_multiply_across_lines(float* sums, const unsigned* left, const char* right) {
+void start_multiply_across_lines(float* sums, const unsigned* left, const char* right,
+                                 Factors type) {
   if (uintptr_t(right) % 1024) fault = "swizzled lines are not aligned to 1,024 bytes";
   const auto& all = exchange(left, 16);
   const int lane = self->thread % WARP;
   float rows[2][16];
   for (int row = 0; row < 2; ++row)
     for (int k = 0; k < 16; ++k)
-      rows[row][k] = factor_in(all[lane / 4 * 4 + k / 2 % 4][k / 8 * 2 + row], HALVES, k % 2);
+      rows[row][k] = factor_in(all[lane / 4 * 4 + k / 2 % 4][k / 8 * 2 + row], type, k % 2);
   self->multiplies.groups.back().push_back([=] {
     for (int i = 0; i < 32; ++i)
       for (int k = 0; k < 16; ++k) {
         const uintptr_t pair = swizzled(uintptr_t(right) + k * 128 + i / 4 * 16 + lane % 4 * 4);
         const uint32_t word = read_as<uint32_t>(reinterpret_cast<void*>(pair));
-        sums[i] += rows[i / 2 % 2][k] * factor_in(word, HALVES, i % 2);
+        sums[i] += rows[i / 2 % 2][k] * factor_in(word, type, i % 2);
       }
   });
 }

@@ -14,7 +14,7 @@ struct TensorMap {
 
 // What the tensor cores multiply. With BYTES the left side is unsigned, the right side signed, and
 // the sums are int32.
-enum Factors { TF32, HALVES, BYTES };
+enum Factors { TF32, HALVES, BFLOATS, BYTES, FLOAT8 };
 
 extern "C" {
 extern ThreadIndex threadIdx, blockIdx;
@@ -33,7 +33,8 @@ void load_warp_matrices(unsigned* to, const void* row, bool transposed);
 void multiply_warp_tile(void* sums, const unsigned* a, unsigned b0, unsigned b1, Factors type);
 void start_warpgroup_multiply(void* sums, int count, const char* left, const char* right,
                               Factors type, bool adds);
-void start_multiply_across_lines(float* sums, const unsigned* left, const char* right);
+void start_multiply_across_lines(float* sums, const unsigned* left, const char* right,
+                                 Factors type);
 void create_signal(SharedAddress signal, int arrivals);
 void expect_bytes(SharedAddress signal, int bytes);
 void wait_for_signal(SharedAddress signal, int lap_parity);

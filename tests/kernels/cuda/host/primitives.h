@@ -6,11 +6,15 @@
 #define TENSOR_MAP_PARAMETER const TensorMap&
 
 typedef unsigned short half_bits;
+enum class bfloat_bits : unsigned short {};
+enum class float8_bits : unsigned char {};  // e4m3
 
 template <typename First, typename Second>
 constexpr bool IS_SAME = __is_same(First, Second);
 template <typename Element>
 constexpr Factors FACTORS = IS_SAME<Element, unsigned char> ? BYTES
+                            : IS_SAME<Element, float8_bits> ? FLOAT8
+                            : IS_SAME<Element, bfloat_bits> ? BFLOATS
                             : IS_SAME<Element, half_bits>   ? HALVES
                                                             : TF32;
 
@@ -29,7 +33,11 @@ inline float float_from_bits(unsigned bits) { return __builtin_bit_cast(float, b
 inline unsigned bits_of(float value) { return __builtin_bit_cast(unsigned, value); }
 inline float half_to_float(half_bits bits) { return __builtin_bit_cast(_Float16, bits); }
 inline half_bits float_to_half(float x) { return __builtin_bit_cast(half_bits, _Float16(x)); }
-inline unsigned pack_halves(float low, float high) {
+inline bfloat_bits float_to_bfloat(float);  // in scalars.cuh, as for the oldest cards
+template <typename Half = half_bits>
+unsigned pack_halves(float low, float high) {
+  if (IS_SAME<Half, bfloat_bits>)
+    return unsigned(float_to_bfloat(low)) | unsigned(float_to_bfloat(high)) << 16;
   return float_to_half(low) | unsigned(float_to_half(high)) << 16;
 }
 inline unsigned multiply_add_halves(unsigned x, unsigned y, unsigned z) {
@@ -117,6 +125,7 @@ void multiply_lines(Sum (&sums)[COUNT], ChunkAddress left, ChunkAddress right) {
   start_warpgroup_multiply(sums, COUNT, (const char*)(16 * left), (const char*)(16 * right),
                            FACTORS<Element>, ADDS);
 }
-inline void multiply_across_lines(float (&sums)[32], const unsigned* left, ChunkAddress right) {
-  start_multiply_across_lines(sums, left, (const char*)(16 * right));
+template <typename Element>
+void multiply_across_lines(float (&sums)[32], const unsigned* left, ChunkAddress right) {
+  start_multiply_across_lines(sums, left, (const char*)(16 * right), FACTORS<Element>);
 }
