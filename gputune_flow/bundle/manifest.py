@@ -8,14 +8,14 @@ from typing import Annotated, Literal
 from pydantic import Field, JsonValue
 
 from gputune_flow.workloads import TARGETS, Config, DeviceInfo, Launch, Precision
-from gputune_flow.workloads.element_types import BFLOAT16
+from gputune_flow.workloads.element_types import BFLOAT16, FLOAT8
 from gputune_flow.workloads.hardware import VNNI
 from gputune_flow.workloads.launch import BYTE_MAPS
 from gputune_flow.workloads.sizes import Size, Symbol, symbols_in
 
 FORMAT_VERSION = 2
 RANGES = "ranges"
-KNOWN_FEATURES = frozenset({RANGES, VNNI, BYTE_MAPS, BFLOAT16})
+KNOWN_FEATURES = frozenset({RANGES, VNNI, BYTE_MAPS, BFLOAT16, FLOAT8})
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]  # a blob's SHA-256, and its name
 Shape = tuple[Size | str | None, ...]

@@ -27,9 +27,9 @@ Precision = Annotated[
     Literal["fp32", "tf32", "fp16", "bf16", "fp8", "int8", "int4", "fastest"] | None,
     Option(
         case_sensitive=False,
-        help="Default: tf32 on a GPU (fp16 for a float16 model), fp32 on the CPU (bf16 for a "
-        "bfloat16 model). "
-        "fastest chooses for each layer, within --tolerance. It, int8 and int4 need --inputs.",
+        help="Default: tf32 on a GPU (fp16 for a float16 model), fp32 on the CPU, and bf16 for a "
+        "bfloat16 model. fastest chooses for each layer, within --tolerance. It, fp8, int8 and "
+        "int4 need --inputs.",
     ),
 ]
 Shape = Annotated[

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Literal
 
 from gputune_flow.devices.cuda import INSTALL_CURE
-from gputune_flow.devices.cuda.architecture import OLDEST_SUPPORTED, capability
+from gputune_flow.devices.cuda.architecture import OLDEST_SUPPORTED, capability, has_float8
 from gputune_flow.devices.cuda.inventory import list_gpus, memory_by_process, sharing
 from gputune_flow.errors import BadInputError
-from gputune_flow.workloads import DeviceSpec, TargetName
+from gputune_flow.workloads import DeviceSpec, Precision, TargetName
 
 _CUDA_MODULES = ("cupy", "cuda", "pynvml")
 _DEVICE_FILES = Path("/dev")
@@ -43,6 +43,14 @@ def check_devices(target: TargetName, gpus: Sequence[int] = (), gpu_share: int =
         _check_gpus(gpus)
     elif gpus or gpu_share != 100:
         raise BadInputError("--gpus and --gpu-share need a GPU, and the target is the CPU.")
+
+
+def cards_without(target: TargetName, precision: Precision) -> str | None:
+    """The names of this machine's GPUs, if none of them has a precision that their target takes."""
+    gpus = list_gpus() if (target, precision) == ("cuda", "fp8") else []
+    if any(has_float8(gpu.architecture) for gpu in gpus):
+        return None
+    return ", ".join(dict.fromkeys(gpu.name for gpu in gpus)) or None
 
 
 def disturbances(spec: DeviceSpec) -> list[str]:

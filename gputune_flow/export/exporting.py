@@ -17,14 +17,14 @@ from gputune_flow.export.placing import replacing_folder
 from gputune_flow.export.wrapper import wrapper_model
 from gputune_flow.ort.sessions import SessionSettings
 from gputune_flow.workloads import TARGETS
-from gputune_flow.workloads.element_types import BFLOAT16
+from gputune_flow.workloads.element_types import BFLOAT16, FLOAT8
 from gputune_flow.workloads.hardware import VNNI
 from gputune_flow.workloads.launch import BYTE_MAPS
 
 MODEL_NAME = "model.onnx"
 LIBRARY_NAME = "libgputune.so"
 # Not the format's own list: a feature belongs here once the executor has it.
-EXECUTOR_FEATURES = frozenset({RANGES, VNNI, BYTE_MAPS, BFLOAT16})
+EXECUTOR_FEATURES = frozenset({RANGES, VNNI, BYTE_MAPS, BFLOAT16, FLOAT8})
 
 
 @dataclass(frozen=True)

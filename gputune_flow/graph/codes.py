@@ -35,12 +35,13 @@ from gputune_flow.graph.nodes import (
     viewed,
 )
 from gputune_flow.workloads import Conv, Pool
-from gputune_flow.workloads.element_types import element_type
-from gputune_flow.workloads.expression import QUANTIZING_OPERATORS
+from gputune_flow.workloads.element_types import FLOAT8, element_type
+from gputune_flow.workloads.expression import CODE_MAKERS
 from gputune_flow.workloads.hardware import TypePairs
 from gputune_flow.workloads.sizes import as_fixed, largest
 
 BYTE_TYPES = ("uint8", "int8")
+FLOAT8_PAIR = (FLOAT8, FLOAT8)
 _SIGN_SHIFT = 128
 _LONGEST_REDUCTION = 1 << 16  # for one unit of the device; more are reduced row by row first
 
@@ -113,10 +114,10 @@ def dequantize(codes: Codes, scale: Node) -> Node:
 def stored_types(nodes: Sequence[Node]) -> dict[Node, str]:
     """Of the codes and their products among the nodes, which are in running order."""
     types: dict[Node, str] = {}
-    for node in (node for node in nodes if node.type == "int"):
-        if isinstance(node, Map) and node.op in QUANTIZING_OPERATORS:
-            types[node] = QUANTIZING_OPERATORS[node.op]
-        elif isinstance(node, OnCodes):
+    for node in nodes:
+        if isinstance(node, Map) and node.op in CODE_MAKERS:
+            types[node] = CODE_MAKERS[node.op]
+        elif isinstance(node, OnCodes) and node.type == "int":
             types[node] = node.dtypes[0] if isinstance(node.operation, Pool) else "int32"
         elif isinstance(node, View | Concat):
             first, *others = {types.get(source) for source in node.inputs}

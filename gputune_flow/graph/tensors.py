@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from gputune_flow.graph.program import Tensor
 from gputune_flow.source.value_types import shape_of, spell_type, type_of
-from gputune_flow.workloads.element_types import DTYPES
+from gputune_flow.workloads.element_types import DTYPES, FLOAT8
 from gputune_flow.workloads.sizes import Size, smallest
 
 _PLAIN_DTYPES = frozenset({*DTYPES, "float64", "uint32", "uint64"})
@@ -32,6 +32,20 @@ def obstacle(value: ir.Value) -> str | None:
     if dtype is None or shape is None:
         return "a shape is not known until the model runs"
     return None if all(map(smallest, shape)) else "a tensor is empty"
+
+
+def is_float8_link(value: ir.Value) -> bool:
+    """Whether it only passes from QuantizeLinear to DequantizeLinear, as kernels can pass it."""
+    maker, shape = value.producer(), shape_of(value)
+    return (
+        dtype_name(value) == FLOAT8
+        and shape is not None
+        and all(map(smallest, shape))
+        and not value.is_graph_output()
+        and maker is not None
+        and maker.op_type == "QuantizeLinear"
+        and all((node.op_type, at) == ("DequantizeLinear", 0) for node, at in value.uses())
+    )
 
 
 def describe(value: ir.Value) -> Tensor:

@@ -48,7 +48,20 @@ def translate(model: ir.Model, refused: Mapping[str, str], products: TypePairs) 
             if any(map(_is_heavy, upstream(alone.values()))):
                 heavy.add(node)
     builder = _Builder(model, opset, products)
-    return builder.build(partition(builder.reads, reasons, heavy))
+    while parted := _parted_float8_links(stages := partition(builder.reads, reasons, heavy)):
+        reasons |= dict.fromkeys(parted, "it shares a float8 tensor with a node in ONNX Runtime")
+    return builder.build(stages)
+
+
+def _parted_float8_links(stages: Sequence[Stage]) -> list[ir.Node]:
+    """Kernels and segments cannot hand each other float8."""
+    lowered = dict.fromkeys(node for stage in stages for node in stage.lowered)
+
+    def is_parted(node: ir.Node) -> bool:
+        values = (x for x in (*node.inputs, *node.outputs) if x and tensors.is_float8_link(x))
+        return any(end not in lowered for x in values for end in (x.producer(), *x.consumers()))
+
+    return list(filter(is_parted, lowered))
 
 
 class _Builder:
@@ -128,7 +141,8 @@ def _translate_node(
         )
     needed = [value for value in node.outputs if value.uses() or value.is_graph_output()]
     for value in dict.fromkeys((node.outputs[0], *needed)):
-        if value.name and (reason := tensors.obstacle(value)):  # an LSTM's first may be left out
+        # An LSTM's first may be left out.
+        if value.name and (reason := tensors.obstacle(value)) and not tensors.is_float8_link(value):
             raise UnsupportedError(reason)
     try:
         translated = translation(OnnxCall(node, opset, node_for, products))

@@ -29,7 +29,8 @@ from gputune_flow.plan.onnx_models import declared_shapes, read_original, store_
 from gputune_flow.plan.planner import Choices, Configs, Planner
 from gputune_flow.plan.signature import common_tensors
 from gputune_flow.workloads import DeviceSpec
-from gputune_flow.workloads.element_types import BFLOAT16
+from gputune_flow.workloads.element_types import BFLOAT16, FLOAT8
+from gputune_flow.workloads.hardware import HALF_TYPES, QUANTIZED_PRECISIONS
 from gputune_flow.workloads.sizes import is_fixed
 
 ANY_SHAPE_LABEL = "any shape"
@@ -52,7 +53,7 @@ def assemble(
     }
     by_bucket = {bucket: usual | dict(choices.get(bucket, {})) for bucket in extracted.buckets}
     chosen = {}  # for reports: as in the heaviest bucket that runs it
-    features = {BFLOAT16} if extracted.mix.floats == "bf16" else set()
+    features = type_features(extracted)
     with CompilePool(spec.target, device.info.architecture) as pool:
         library = KernelLibrary(device.info, pool, blobs)
         for bucket in sorted(extracted.buckets, key=lambda bucket: bucket.share):
@@ -91,6 +92,13 @@ def with_checks(bundle: Bundle, checks: Sequence[Check]) -> Bundle:
     assert isinstance(blobs, MemoryBlobs)
     stored = tuple(store_check(check, blobs) for check in checks)
     return Bundle(replace(bundle.manifest, checks=stored), blobs)
+
+
+def type_features(extracted: Extracted) -> set[str]:
+    """The element types that a reader may not know, as precisions or as operands."""
+    asked = {HALF_TYPES.get(extracted.mix.floats), QUANTIZED_PRECISIONS.get(extracted.precision)}
+    stored = {x.dtype for task in extracted.tasks for x in task.workload.inputs}
+    return {BFLOAT16, FLOAT8}.intersection(asked | stored)
 
 
 def _with_varying_shapes(manifest: Manifest, extracted: Extracted, blobs: MemoryBlobs) -> Manifest:

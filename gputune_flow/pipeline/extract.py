@@ -8,7 +8,7 @@ from typing import get_args
 
 import onnx_ir as ir
 
-from gputune_flow.devices.selection import choose_target
+from gputune_flow.devices.selection import cards_without, choose_target
 from gputune_flow.errors import BadInputError, brief
 from gputune_flow.evaluation.accuracy.rules import QUANTIZED_LIMITS
 from gputune_flow.graph.buckets import Bucket, distinct_tasks, lower_buckets, rough_gain
@@ -92,6 +92,11 @@ def extract(options: ModelOptions) -> Extracted:
     target, reason = choose_target(options.target)
     if options.precision and not TARGETS[target].takes(options.precision):
         raise BadInputError(_refusal(options.precision, target, reason))
+    if options.precision and (cards := cards_without(target, options.precision)):
+        raise BadInputError(
+            f"--precision {options.precision} needs a GPU that has the type, and this machine has "
+            f"only: {cards}. Use --precision int8 or fp16."
+        )
     source = load_source(options.model, options.shape, options.dim, options.traffic, options.inputs)
     notes = list(source.notes)
     precision = options.precision or _default_precision(source, target)
@@ -103,7 +108,7 @@ def extract(options: ModelOptions) -> Extracted:
     mix = Mix.uniform(target, precision)
     buckets = lower_buckets(source, target, mix)
     if precision in QUANTIZED_PRECISIONS and not any(_products_in(buckets, precision)):
-        kinds = "conv or matmul" if precision == "int8" else "matmul"
+        kinds = "matmul" if precision == "int4" else "conv or matmul"
         raise BadInputError(
             f"--precision {precision} changes nothing: the model has no {kinds} with weights that "
             "it can quantise. Leave --precision out."
@@ -111,7 +116,7 @@ def extract(options: ModelOptions) -> Extracted:
     if not any(x.kind in _HEAVY_KINDS for each in buckets for x in each.program.workloads):
         notes.append("The model has no conv or matmul that can be tuned, so expect little gain.")
     others = TARGETS[target].quantized_precisions if precision == "fastest" else ()
-    rivals = {each: lower_buckets(source, target, each) for each in others}
+    rivals = {x: lower_buckets(source, target, x) for x in others if not cards_without(target, x)}
     return Extracted(options, source, target, reason, precision, mix, buckets, tuple(notes), rivals)
 
 
@@ -132,9 +137,9 @@ def quantized_layers(extracted: Extracted, *precisions: Precision) -> list[str]:
 def _refusal(precision: Precision, target: TargetName, reason: str) -> str:
     taken = ", ".join(each for each in get_args(Precision) if TARGETS[target].takes(each))
     others = " or ".join(f"--target {name}" for name, x in TARGETS.items() if x.takes(precision))
-    need = f"needs {others}" if others else "has no kernels on any target yet"
     return (
-        f"--precision {precision} {need}. The target is {target} ({reason}), which takes {taken}."
+        f"--precision {precision} needs {others}. The target is {target} ({reason}), which takes "
+        f"{taken}."
     )
 
 

@@ -17,7 +17,7 @@ from gputune_flow.source.node_runner import OrtError, PlainSession
 from gputune_flow.source.value_types import operator_name
 from gputune_flow.workloads import Precision
 
-CALIBRATED: tuple[Precision, ...] = ("int8", "fastest")
+CALIBRATED: tuple[Precision, ...] = ("fp8", "int8", "fastest")
 
 _EXTREMES = "extremes"
 _CHANNEL_AXES = {

@@ -7,9 +7,10 @@ import numpy as np
 import onnx_ir as ir
 
 from gputune_flow.source.value_types import operator_name
+from gputune_flow.workloads.element_types import FLOAT8
 
 _CODED = "coded"
-_CODE_TYPES = ("int8", "uint8", "int4", "uint4")
+_CODE_TYPES = ("int8", "uint8", "int4", "uint4", FLOAT8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +18,7 @@ class CodedArray:
     """It stands for `(codes - zeros) * scales`. All three have the same rank."""
 
     codes: np.ndarray
-    dtype: str  # of the codes: int8, uint8 or uint4
+    dtype: str  # of the codes: int8, uint8, uint4 or float8
     scales: np.ndarray  # in the type of the weights
     zeros: np.ndarray  # in the shape of the scales
     blocks: tuple[int, ...]  # along each axis, how many codes share a scale
@@ -77,7 +78,7 @@ def _dequantized(node: ir.Node) -> CodedArray | None:
         return None
     zeros = given[0].astype(np.int16) if given else np.zeros(shape, np.int16)
     dtype = codes.dtype.name
-    if dtype.endswith("4"):
+    if dtype.endswith("int4"):
         shift = 8 * (dtype == "int4")
         codes, zeros, dtype = (codes.astype(np.int8) + shift).view(np.uint8), zeros + shift, "uint4"
     return CodedArray(codes, dtype, scales.reshape(shape), zeros.reshape(shape), tuple(blocks))

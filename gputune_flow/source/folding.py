@@ -87,10 +87,13 @@ def _computed(node: ir.Node, runner: NodeRunner) -> list[ir.TensorProtocol] | No
         return None
     growth = sum(map(limits.bytes_of, node.outputs)) - sum(map(limits.bytes_of, inputs))
     outputs = [value for value in node.outputs if value.name]
-    if growth > _LARGEST_GROWTH_BYTES or not all(map(is_plain_tensor, inputs + outputs)):
+    to_float8 = node.op_type == "QuantizeLinear" and outputs[0].dtype == ir.DataType.FLOAT8E4M3FN
+    is_plain = all(map(is_plain_tensor, inputs[:2] if to_float8 else inputs + outputs))
+    if growth > _LARGEST_GROWTH_BYTES or not is_plain:
         return None
+    run = runner.round_to_float8 if to_float8 else runner.run
     try:
-        results = runner.run(node, [tensor.numpy() for tensor in constants])
+        results = run(node, [tensor.numpy() for tensor in constants])
     except OrtError:
         return None  # if it ever runs, it fails there, as it does in the original
     return [ir.Tensor(spilled(result)) for result in results]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnx_ir as ir
-from onnx import helper
+from onnx import helper, numpy_helper
 
 from gputune_flow.errors import BadInputError
 from gputune_flow.ort.sessions import SessionError, SessionSettings, make_session
@@ -70,6 +70,15 @@ class NodeRunner:
             }
             self._sessions[key] = self.session(proto, types, {})
         return self._sessions[key].run(feeds)
+
+    def round_to_float8(self, node: ir.Node, arrays: Sequence[np.ndarray]) -> list[Any]:
+        """Runs QuantizeLinear. ONNX Runtime takes no array of float8, and gives one as bytes."""
+        proto = anonymous_node(node)
+        (name, weights), *others = zip(filter(None, proto.input), arrays, strict=True)
+        types = {name: helper.make_tensor_type_proto(ir.DataType.from_numpy(weights.dtype), None)}
+        constants = {key: numpy_helper.from_array(array, key) for key, array in others}
+        (codes,) = self.session(proto, types, constants).run({name: weights})
+        return [codes.view(ir.DataType.FLOAT8E4M3FN.numpy())]
 
     def session(
         self,

@@ -3,13 +3,16 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from gputune_flow.workloads.element_types import FLOAT8
+
 TargetName = Literal["cuda", "cpu"]
-# With int8 or int4, only products have it; all else is in the target's fastest floats.
+# With fp8, int8 or int4, only products have it; all else is in the target's fastest floats.
 # With fastest, each product has the one that a build measures to be best for it.
 Precision = Literal["fp32", "tf32", "fp16", "bf16", "fp8", "int8", "int4", "fastest"]
 TypePairs = tuple[tuple[str, str], ...]
 
-QUANTIZED_PRECISIONS: dict[Precision, str] = {"int8": "int8", "int4": "uint4"}  # the weights' type
+# With the weights' type.
+QUANTIZED_PRECISIONS: dict[Precision, str] = {"fp8": FLOAT8, "int8": "int8", "int4": "uint4"}
 FLOATS_BY_EXACTNESS: tuple[Precision, ...] = ("bf16", "fp16", "tf32", "fp32")
 HALF_TYPES: dict[Precision, str] = {"fp16": "float16", "bf16": "bfloat16"}  # what they store
 ROUNDED_BLOCKS = "rounded"  # as a product's left side: floats that it rounds to 8 bits in blocks
@@ -46,12 +49,13 @@ class Target:
         return precision if precision in self.precisions else self.floats_by_speed[0]
 
 
-_CUDA_PRODUCTS = (("uint8", "int8"), ("float32", "uint8"), ("float32", "uint4"))
-_CPU_PRODUCTS = (*_CUDA_PRODUCTS, (ROUNDED_BLOCKS, "uint8"), (ROUNDED_BLOCKS, "uint4"))
+_OF_INTEGERS = (("uint8", "int8"), ("float32", "uint8"), ("float32", "uint4"))
+_CUDA_PRODUCTS = (*_OF_INTEGERS, (FLOAT8, FLOAT8))
+_CPU_PRODUCTS = (*_OF_INTEGERS, (ROUNDED_BLOCKS, "uint8"), (ROUNDED_BLOCKS, "uint4"))
 
 TARGETS: dict[TargetName, Target] = {
     "cuda": Target(
-        ("tf32", "fp16", "fp32"), True, False, "CUDAExecutionProvider", "SM", _CUDA_PRODUCTS
+        ("tf32", "fp16", "fp32", "bf16"), True, False, "CUDAExecutionProvider", "SM", _CUDA_PRODUCTS
     ),
     "cpu": Target(("fp32", "bf16"), False, True, "CPUExecutionProvider", "thread", _CPU_PRODUCTS),
 }

@@ -47,7 +47,7 @@ def test_bad_files(refusal, command, path):
     [
         (["--precision", "FP16"], "needs --target cuda"),
         (["--precision", "tf32"], "needs --target cuda"),
-        (["--precision", "fp8"], "no kernels on any target"),
+        (["--precision", "fp8"], "needs --target cuda"),
         (["--gpus", "0"], "need a GPU"),
         (["--gpu-share", "10"], "need a GPU"),
         (["--gpus", "0;1"], "Cannot read --gpus"),

@@ -9,6 +9,7 @@ from gputune_flow.errors import BadInputError
 from gputune_flow.graph.program import KernelStep
 from gputune_flow.source.external_data import external_tensors
 from gputune_flow.workloads import TARGETS, Workload
+from gputune_flow.workloads.element_types import FLOAT8
 from gputune_flow.workloads.operand import POINTER_ALIGNMENT, Operand
 from tests.measure.shortcuts import expected_outputs
 
@@ -117,7 +118,8 @@ def _check_shapes(workload):
     if workload.kind not in ("reduce", "scan", "top_k", "scatter"):
         kinds = tuple("float32" if "float" in dtype else dtype for dtype in dtypes[:2])
         takes_codes = kinds in (("uint8",), ("int8",), *TARGETS["cpu"].quantized_products)
-        assert takes_codes or {*dtypes} <= {"bfloat16", "float16", "float32"}
+        assert (FLOAT8 in dtypes) <= (dtypes == (FLOAT8, FLOAT8))
+        assert takes_codes or all("float" in dtype for dtype in dtypes)
     used = set(own)
     domains = [(root, workload.shape) for root in workload.epilogue]
     if workload.kind == "attention":

@@ -22,10 +22,21 @@ from tests.graph.interpreter import interpret, plain_session
 from tests.graph.random_graphs import random_graph
 from tests.models.bundles import runner_of
 from tests.pipeline.test_fewer_bits import IMAGES, extracted_in, weight_types
-from tests.runtime.building import LAYER_WEIGHTS, LAYERS, normal, read_manifest, save_model
+from tests.runtime.building import (
+    LAYER_WEIGHTS,
+    LAYERS,
+    extract_from,
+    normal,
+    read_manifest,
+    save_model,
+)
 from tests.source.test_restating import BFLOAT16, STORED
 
 CPU = DeviceSpec("cpu")
+ON_CUDA = (
+    pytest.param("emulator", marks=pytest.mark.extended),
+    pytest.param("cuda", marks=pytest.mark.gpu),
+)
 
 
 def test_weights_and_the_values_between_kernels_are_bfloat16(tmp_path):
@@ -50,18 +61,27 @@ def test_a_bfloat16_model_takes_bf16_where_the_target_has_it(tmp_path, monkeypat
     path = save_model(tmp_path / "m.onnx", BFLOAT16, {"w": STORED})
     asked = ModelOptions(model=str(path), target="cpu")
     assert extract(asked).precision == "bf16"
+    assert extract(asked.model_copy(update={"target": "cuda"})).precision == "bf16"
     monkeypatch.setitem(TARGETS, "cpu", replace(TARGETS["cpu"], precisions=("fp32",)))
     assert extract(asked).precision == "fp32"
     with pytest.raises(BadInputError, match=r"--precision bf16 .* which takes fp32, int8"):
         extract(asked.model_copy(update={"precision": "bf16"}))
 
 
-@pytest.mark.extended
-def test_values_beyond_float16_pass_between_kernels(tmp_path):
+@pytest.mark.parametrize("target", ON_CUDA)
+def test_a_bfloat16_model_is_right_on_the_cuda_kernels(tmp_path, target):
+    path = save_model(tmp_path / "m.onnx", BFLOAT16, {"w": STORED})
+    feed = {"x": normal(5, 128), "shift": normal(5, 96)}
+    truths = plain_session(extract_from(path, dim=["n=5"]).source.path).run(None, feed)
+    assert_close(runner_of(path, target, "bf16", dim=["n=5"])(feed), truths, 0.01)
+
+
+@pytest.mark.parametrize("target", [pytest.param("cpu", marks=pytest.mark.extended), *ON_CUDA])
+def test_values_beyond_float16_pass_between_kernels(tmp_path, target):
     weights = {"first": normal(64, 128) * 1e6, "second": normal(128, 32) / 1e6}
     path = save_model(tmp_path / "m.onnx", LAYERS, weights)
     feed = {"x": normal(3, 64), "shift": normal(3, 128)}
-    results = runner_of(path, "cpu", "bf16", dim=["batch=3"])(feed)
+    results = runner_of(path, target, "bf16", dim=["batch=3"])(feed)
     assert_close(results, plain_session(path).run(None, feed), 0.01)
 
 

@@ -16,7 +16,7 @@ REDUCED_PRECISION_LIMIT = 5e-3
 BFLOAT16_LIMIT = 8 * REDUCED_PRECISION_LIMIT  # it has three bits fewer than float16
 HIGHEST_LIMIT = 2e-2
 # On the mean error. They are cosines of 0.99, 0.95 and 0.999.
-QUANTIZED_LIMITS: dict[Precision, float] = {"int8": 0.15, "int4": 0.3, "fastest": 0.05}
+QUANTIZED_LIMITS: dict[Precision, float] = {"fp8": 0.15, "int8": 0.15, "int4": 0.3, "fastest": 0.05}
 OUTLIER_RATIO = 3  # how far over a limit on the mean error one sample may be
 
 Values = Mapping[str, Any]  # by name: arrays, or ONNX Runtime's lists and dicts of them

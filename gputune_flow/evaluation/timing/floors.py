@@ -5,7 +5,6 @@ from functools import cache
 
 from gputune_flow.devices.device import open_device
 from gputune_flow.errors import GputuneError
-from gputune_flow.graph.codes import integer_pairs
 from gputune_flow.kernels.catalog import default_config, make_kernel
 from gputune_flow.kernels.compile_cache import compile_cached
 from gputune_flow.measure.harness import Harness, Loaded
@@ -17,7 +16,6 @@ from gputune_flow.workloads import (
     Elementwise,
     Matmul,
     Operand,
-    Precision,
     Workload,
     read,
 )
@@ -34,8 +32,7 @@ def floor_seconds(workload: Workload, spec: DeviceSpec) -> float | None:
     """Of a fixed workload. None where the rates cannot be measured, as with no compiler."""
     probes = [(_large_copy(spec), "bytes_moved")]
     if isinstance(workload.operation, Conv | Matmul | Attention):
-        is_integer = workload.result_type == "int"
-        probes.append((_large_product(spec, workload.precision, is_integer), "flops"))
+        probes.append((_large_product(spec, workload), "flops"))
     floor = 0.0
     for probe, amount in probes:
         if (seconds := _time(probe, spec)) is None:
@@ -52,15 +49,15 @@ def _large_copy(spec: DeviceSpec) -> Workload:
     return Workload(Elementwise(), (rows,), (rows,), (read(0),))
 
 
-def _large_product(spec: DeviceSpec, precision: Precision, is_integer: bool) -> Workload:
+def _large_product(spec: DeviceSpec, like: Workload) -> Workload:
     shape = (_PRODUCT_SIDE[spec.traits.uses_host_cores],) * 2
-    dtype = HALF_TYPES.get(precision, "float32")
-    matrix, weights = Operand.dense(shape, dtype), Operand.dense(shape, dtype, constant=True)
-    if is_integer:
-        left, right = integer_pairs(spec.traits.quantized_products)[0]
-        factors = (replace(matrix, dtype=left), replace(weights, dtype=right))
-        return Workload(Matmul(), factors, (replace(matrix, dtype="int32"),), (INT_RESULT,))
-    return Workload(Matmul(), (matrix, weights), (matrix,), precision=precision)
+    result = Operand.dense(shape, HALF_TYPES.get(like.precision, "float32"))
+    of_bytes = like.inputs[0].itemsize == 1
+    left, right = (x.dtype if of_bytes else result.dtype for x in like.inputs[:2])
+    factors = (Operand.dense(shape, left), Operand.dense(shape, right, constant=True))
+    if like.result_type == "int":
+        return Workload(Matmul(), factors, (replace(result, dtype="int32"),), (INT_RESULT,))
+    return Workload(Matmul(), factors, (result,), precision=like.precision)
 
 
 @cache

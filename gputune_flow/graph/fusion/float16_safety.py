@@ -16,6 +16,7 @@ from gputune_flow.graph.nodes import (
 )
 from gputune_flow.graph.passes.patterns import STEP_OPS, feeding, number
 from gputune_flow.workloads import Matmul, Pool, Reduce, Scan, Scatter
+from gputune_flow.workloads.element_types import element_type
 
 # Masks start at about 10,000, where float16 can no longer tell scores apart.
 _LARGEST_ORDINARY = 4096
@@ -53,21 +54,24 @@ class Float16Safety:
             case Compute(operation=Matmul()):  # of two activations, it may be attention's scores
                 return any(isinstance(behind_views(each)[0], Constant) for each in node.inputs)
             case Compute() | OnCodes():
-                return True
-            case Map(op="mul") if any(map(_is_product_of_codes, node.inputs)):
+                return not _lacks_its_scale(node)
+            case Map(op="mul") if any(map(_lacks_its_scale, node.inputs)):
                 return True  # scaled, it is an activation
             case Map() if (verdict := _by_operator(node)) is not None:
                 return verdict
         return all(self._known[source] for source in node.inputs if source.type == "float")
 
 
-def _is_product_of_codes(node: Node) -> bool:
+def _lacks_its_scale(node: Node) -> bool:
+    """Whether it is a product of codes, or float8."""
     base, _ = behind_views(node)
+    if isinstance(base, Map) and base.op == "to_float8":
+        return True
     if isinstance(base, Map) and base.op in ("to_float", "to_int32"):
-        return _is_product_of_codes(base.inputs[0])
+        return _lacks_its_scale(base.inputs[0])
     if isinstance(base, Map) and (base.op, base.type) == ("add", "int"):  # its zero points' offset
-        return _is_product_of_codes(base.inputs[1])
-    return isinstance(base, OnCodes) and base.type == "int"
+        return _lacks_its_scale(base.inputs[1])
+    return isinstance(base, OnCodes) and element_type(base.dtypes[0]).bits == 8
 
 
 def _by_operator(node: Map) -> bool | None:

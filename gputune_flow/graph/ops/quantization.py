@@ -3,7 +3,7 @@
 import numpy as np
 
 from gputune_flow.graph import tensors
-from gputune_flow.graph.codes import Codes, dequantize, quantize, quantize_by_own_range
+from gputune_flow.graph.codes import FLOAT8_PAIR, Codes, dequantize, quantize, quantize_by_own_range
 from gputune_flow.graph.layout import Shape
 from gputune_flow.graph.nodes import (
     CodedConstant,
@@ -49,6 +49,8 @@ def quantize_linear(call: OnnxCall) -> Node:
     call.refuse_unknown(("axis", "block_size", "output_dtype", "saturate"), range(3))
     call.float_input()
     x = call.observed_input()
+    if tensors.is_float8_link(call.node.outputs[0]):
+        return apply("to_float8", apply("exact_div", x, _float8_scale(call, x.shape)))
     return quantized_output(call, x, *(_spread(call, index, x.shape) for index in (1, 2)))
 
 
@@ -57,6 +59,8 @@ def dequantize_linear(call: OnnxCall) -> Node:
     if coded := coded_output(call.node):
         return CodedConstant(coded.codes.shape, "float", (), coded)
     shape = call.output_shape()
+    if tensors.is_float8_link(call.value(0)):
+        return call.node_for(call.value(0)) * _float8_scale(call, shape)
     return dequantize(codes_at(call, 0, _spread(call, 2, shape)), _spread(call, 1, shape))
 
 
@@ -64,6 +68,15 @@ def dequantize_linear(call: OnnxCall) -> Node:
 def dynamic_quantize_linear(call: OnnxCall) -> tuple[Node, ...]:
     codes, scale = quantize_by_own_range(call.float_input(), call.products)
     return codes.values, scale, codes.zero
+
+
+def _float8_scale(call: OnnxCall, shape: Shape) -> Node:
+    if FLOAT8_PAIR not in call.products:
+        raise UnsupportedError("this target has no kernels for float8")
+    has_zero_point = call.has(2) and call.array(2).astype(np.float32).any()
+    if has_zero_point or not call.attribute("saturate", 1):
+        raise UnsupportedError("kernels take only float8 that saturates and has no zero point")
+    return _spread(call, 1, shape)
 
 
 def _spread(call: OnnxCall, index: int, shape: Shape) -> Node:

@@ -5,17 +5,19 @@ Weights that no product can take that way become floats.
 
 import math
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 
 from gputune_flow.graph import views
-from gputune_flow.graph.codes import BYTE_TYPES, Codes, integer_pairs, integer_product
+from gputune_flow.graph.codes import BYTE_TYPES, FLOAT8_PAIR, Codes, integer_pairs, integer_product
 from gputune_flow.graph.dataflow import Dataflow
 from gputune_flow.graph.indices import precomputed
 from gputune_flow.graph.layout import Layout
 from gputune_flow.graph.nodes import (
     CodedConstant,
     Compute,
+    Map,
     Node,
     OnCodes,
     along,
@@ -24,11 +26,12 @@ from gputune_flow.graph.nodes import (
     constant,
     convert,
     reshape,
+    viewed,
 )
 from gputune_flow.graph.passes.lasting_codes import codes_behind
 from gputune_flow.source.coded_arrays import CodedArray
 from gputune_flow.workloads import Conv, Matmul
-from gputune_flow.workloads.element_types import element_type
+from gputune_flow.workloads.element_types import FLOAT8, element_type
 from gputune_flow.workloads.hardware import TypePairs
 from gputune_flow.workloads.operations import BLOCK_UNIT
 
@@ -44,6 +47,9 @@ def multiply_codes(flow: Dataflow, products: TypePairs) -> Dataflow:
 def _on_codes(products: TypePairs, node: Compute) -> Node | None:
     if not isinstance(node.operation, Conv | Matmul) or not (weights := _weights_of(node)):
         return None
+    if weights.dtype == FLOAT8:
+        scaled = _float8_behind(node.inputs[0])
+        return scaled and in_float8(node, *scaled, weights)
     found = codes_behind(node.inputs[0])
     exact = found and in_integers(node, *found, weights, products)
     return exact or by_blocks(node, weights, products)
@@ -74,21 +80,50 @@ def in_integers(
     """The product, of these factors in place of its own."""
     if not (weights.dtype in BYTE_TYPES and integer_pairs(products)):
         return None
-    is_conv = isinstance(node.operation, Conv)
-    columns = 0 if is_conv else 1
-    depth = weights.codes.size // weights.codes.shape[columns]
-    if weights.scales.size != weights.scales.shape[columns] or depth > _DEEPEST_EXACT:
+    if (right := _by_columns(node, weights)) is None or right.depth > _DEEPEST_EXACT:
         return None
-    weights = weights.in_blocks([1 if a == columns else x for a, x in enumerate(weights.blocks)])
-    rank = len(node.shape)
+    sums = integer_product(node, left, Codes(right.codes, weights.dtype, right.zeros), products)
+    return convert(sums, "float") * precomputed(scale * right.scales)
 
-    def by_column(array: np.ndarray, dtype: str) -> Node:
-        return along(constant(array.ravel().astype(dtype)), 1 if is_conv else rank - 1, rank)
 
-    values = (reshape if is_conv else broadcast)(constant(weights.codes), node.inputs[1].shape)
-    right = Codes(values, weights.dtype, by_column(weights.zeros, "int32"))
-    sums = convert(integer_product(node, left, right, products), "float")
-    return sums * precomputed(scale * by_column(weights.scales, "float32"))
+def in_float8(node: Compute, left: Node, scale: Node, weights: CodedArray) -> Node | None:
+    """Likewise, for a left side that was rounded to float8."""
+    if (right := _by_columns(node, weights)) is None or weights.zeros.any():
+        return None
+    sums = OnCodes(node.shape, "float", (left, right.codes), node.operation, FLOAT8_PAIR)
+    return sums * precomputed(scale * right.scales)
+
+
+def _float8_behind(node: Node) -> tuple[Node, Node] | None:
+    """The float8 values that the node stands for, and their scale, if they all have the same."""
+    base, chain = behind_views(node)
+    if not (isinstance(base, Map) and base.op == "mul"):
+        return None
+    codes, scale = (behind_views(each)[0] for each in base.inputs)
+    is_scaled = isinstance(codes, Map) and codes.op == "to_float8" and scale.size == 1
+    return (viewed(base.inputs[0], chain), reshape(scale, ())) if is_scaled else None
+
+
+class _Columns(NamedTuple):
+    codes: Node  # in the shape of the product's right side
+    scales: Node  # these two broadcast to its result
+    zeros: Node
+    depth: int
+
+
+def _by_columns(node: Compute, weights: CodedArray) -> _Columns | None:
+    """None unless each column, or each filter, has one scale."""
+    is_conv, rank = isinstance(node.operation, Conv), len(node.shape)
+    axis = 0 if is_conv else 1
+    if weights.scales.size != weights.scales.shape[axis]:
+        return None
+    weights = weights.in_blocks([1 if a == axis else x for a, x in enumerate(weights.blocks)])
+    scales, zeros = (
+        along(constant(array.ravel().astype(dtype)), 1 if is_conv else rank - 1, rank)
+        for array, dtype in ((weights.scales, "float32"), (weights.zeros, "int32"))
+    )
+    codes = (reshape if is_conv else broadcast)(constant(weights.codes), node.inputs[1].shape)
+    return _Columns(codes, scales, zeros, weights.codes.size // weights.codes.shape[axis])
 
 
 def by_blocks(node: Compute, weights: CodedArray, products: TypePairs) -> Node | None:

@@ -1,4 +1,4 @@
-"""Quantise the convs and matmuls of a float model, for --precision int8, int4 and fastest."""
+"""Quantise the convs and matmuls of a float model, for --precision fp8, int8, int4 and fastest."""
 
 import math
 from collections.abc import Sequence
@@ -21,22 +21,25 @@ from gputune_flow.graph.nodes import (
     reshape,
 )
 from gputune_flow.graph.ops.reduction import as_kernel
-from gputune_flow.graph.passes.coded_products import by_blocks, in_integers
+from gputune_flow.graph.passes.coded_products import by_blocks, in_float8, in_integers
 from gputune_flow.graph.passes.patterns import constant_array
 from gputune_flow.source.calibration import Extremes
 from gputune_flow.source.coded_arrays import CodedArray
 from gputune_flow.workloads import Conv, Matmul
+from gputune_flow.workloads.element_types import FLOAT8, LARGEST_FLOAT8, rounded_to_float8
 from gputune_flow.workloads.hardware import TypePairs
 from gputune_flow.workloads.operations import BLOCK_UNIT
 
 _SHALLOWEST = 16  # a product of fewer terms would gain nothing
 _BLOCK = 32
+_FLOAT8_HEADROOM = 2  # for values beyond those that were seen; it costs only the smallest a bit
 _SMOOTHING = 0.25  # the usual 0.5 costs the weights more than it gives the activations
 _QUIETEST_CHANNEL = 0.25  # of the mean: one that the samples left idle must not be clipped later
 
 
 def with_fewer_bits(flow: Dataflow, mix: Mix, extremes: Extremes, products: TypePairs) -> Dataflow:
     rules = {
+        "fp8": partial(_in_fp8, extremes),
         "int8": partial(_in_int8, extremes, products),
         "int4": partial(_with_int4_weights, products),
     }
@@ -61,12 +64,10 @@ def _in_int8(extremes: Extremes, products: TypePairs, node: Compute) -> Node | N
     In a transformer, a few channels and a few tokens are far larger than the rest. Each channel is
     divided by a factor before it is rounded, and its weights are multiplied by that (SmoothQuant).
     """
-    seen = next((extremes[name] for name in node.origins if name in extremes), None)
-    if seen is None or (weights := _filters_of(node)) is None or not np.isfinite(seen).all():
+    if (found := _seen_and_filters(extremes, node)) is None:
         return None
+    seen, weights = found
     groups, filters, channels, taps = weights.shape
-    if seen.shape[1] != groups * channels or channels == 1 < groups:
-        return None
     peaks = np.abs(seen).max(0), np.abs(weights).max((1, 3)).ravel()
     inputs_peak, weights_peak = (np.maximum(x, _QUIETEST_CHANNEL * x.mean() or 1) for x in peaks)
     factors = (inputs_peak / weights_peak) ** _SMOOTHING
@@ -79,6 +80,30 @@ def _in_int8(extremes: Extremes, products: TypePairs, node: Compute) -> Node | N
         return in_integers(node, *left, coded, products)
     left = quantize_by_own_range(node.inputs[0] * constant(1 / factors), products, by_row=True)
     return in_integers(node, *left, coded.transposed((1, 0)), products)
+
+
+def _in_fp8(extremes: Extremes, node: Compute) -> Node | None:
+    """Each filter has a scale, and the input a calibrated one. Small values keep their digits."""
+    if (found := _seen_and_filters(extremes, node)) is None:
+        return None
+    seen, weights = found
+    rows = weights.reshape(-1, weights[0, 0].size)
+    scales = _divisors(np.abs(rows).max(1, keepdims=True) / LARGEST_FLOAT8)
+    zeros = np.zeros(scales.shape, np.int8)
+    coded = CodedArray(rounded_to_float8(rows / scales), FLOAT8, scales, zeros, (1, rows.shape[1]))
+    step = np.float32(_FLOAT8_HEADROOM * np.abs(seen).max() / LARGEST_FLOAT8 or 1)
+    left = apply("to_float8", node.inputs[0] * constant(np.asarray(1 / step)))
+    right = coded if isinstance(node.operation, Conv) else coded.transposed((1, 0))
+    return in_float8(node, left, constant(np.asarray(step)), right)
+
+
+def _seen_and_filters(extremes: Extremes, node: Compute) -> tuple[np.ndarray, np.ndarray] | None:
+    """The extremes of each channel of the input, and the weights, unless it is depthwise."""
+    seen = next((extremes[name] for name in node.origins if name in extremes), None)
+    if seen is None or (weights := _filters_of(node)) is None or not np.isfinite(seen).all():
+        return None
+    groups, _, channels, _ = weights.shape
+    return None if seen.shape[1] != groups * channels or channels == 1 < groups else (seen, weights)
 
 
 def _calibrated(

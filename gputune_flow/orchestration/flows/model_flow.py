@@ -94,7 +94,7 @@ def tune_model(
         model: A path or an fsspec URL (s3://, https://, hf://) that the workers can read, or
             sample:resnet18. It must hold no credentials.
         precision: auto is what ONNX Runtime would use. fastest chooses for each layer, within
-            the tolerance. It needs real inputs, as do int8 and int4.
+            the tolerance. It needs real inputs, as do fp8, int8 and int4.
         time_budget: How long to tune, such as 90s, 10m or 2h. Empty is the target's default.
         target: auto takes the GPU workers if any are live, else the CPU workers.
         pool_tags: Use only workers with all of these: a pool's tags or name, or an architecture

@@ -11,6 +11,7 @@ from gputune_flow.pipeline.extract import extract
 from gputune_flow.workloads import DeviceSpec
 from tests.kernels.cuda.host_gpu import CARDS, check_on_host
 from tests.kernels.cuda.kernel_cases import drawn_configs
+from tests.kernels.cuda.test_kernels_on_host import check_drawn
 from tests.models.range_graphs import EVERY_BLOCK, FAMILIES, save_blocks
 
 SETUPS = [("sm_90a", "fp16"), ("sm_80", "tf32"), ("sm_75", "fp32")]
@@ -51,6 +52,13 @@ def test_kernels_are_right_at_a_large_and_a_small_size(
     for workload in workloads:
         for config in drawn_configs(workload, CARDS[architecture], name):
             check_on_host(workload, CARDS[architecture], config)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(("family", "name"), [each for each in EVERY_BLOCK if each[1] in USUAL])
+def test_kernels_are_right_in_bfloat16(tmp_path, family, name):
+    for workload in ranged_workloads(tmp_path, family, name, "bf16"):
+        check_drawn(workload, "sm_90a", name)
 
 
 @pytest.mark.parametrize("architecture", CARDS)
