@@ -47,9 +47,11 @@ DEVICE void copy_lines(Element* to, const Element* from, Index stride, Index fir
     const int line = chunk / LINE_CHUNKS, start = chunk % LINE_CHUNKS * CHUNK;
     const bool valid = first + line < count && start < SIZE;
     const Index offset = valid ? (first + line) * stride + start : 0;
-    if (line >= LINES) continue;
-    if (ALIGNMENT == CHUNK) copy_async(to + line * PITCH + start, from + offset, valid);
-    else gather_chunk(to + line * PITCH + start, from + offset, valid ? SIZE - start : 0);
+    if constexpr (ALIGNMENT == CHUNK) {
+      if (line < LINES) copy_async(to + line * PITCH + start, from + offset, valid);
+    } else if (line < LINES) {
+      gather_chunk(to + line * PITCH + start, from + offset, valid ? SIZE - start : 0);
+    }
   }
 }
 
