@@ -16,7 +16,7 @@ from gputune_flow.mapped import release_all
 from gputune_flow.source.model import SourceModel, Variant
 from gputune_flow.source.shapes.box import Box, symbols_of
 from gputune_flow.source.shapes.traffic import Traffic
-from gputune_flow.workloads import Conv, Matmul, Precision, TargetName, Task, Workload
+from gputune_flow.workloads import TARGETS, Conv, Matmul, Precision, TargetName, Task, Workload
 from gputune_flow.workloads.canonical import canonical
 from gputune_flow.workloads.sizes import Size, is_fixed, with_sizes
 
@@ -74,9 +74,13 @@ def distinct_tasks(buckets: Iterable[Bucket]) -> list[Task]:
     return [Task(each, total[each], weight / total[each]) for each, weight in weights.items()]
 
 
-def rough_gain(before: Sequence[Bucket], after: Sequence[Bucket]) -> float:
+def rough_gain(before: Sequence[Bucket], after: Sequence[Bucket], target: TargetName) -> float:
     """Of one lowering over another, by the sizes of their tasks."""
-    old, new = (sum(x.share * x.rough_seconds for x in each) for each in (before, after))
+    pace = TARGETS[target].pace
+    old, new = (
+        sum(task.weight * task.workload.seconds_at(pace) for task in distinct_tasks(each))
+        for each in (before, after)
+    )
     return old / new if new else 1.0
 
 

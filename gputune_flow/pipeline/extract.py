@@ -46,7 +46,7 @@ class Extracted:
     def tasks(self) -> tuple[Task, ...]:
         """With those of what may yet be chosen instead of `buckets`."""
         rearranged = self._all_rearranged if self.offers else self.buckets
-        if rough_gain(self.buckets, rearranged) < _WORTH_TUNING:
+        if rough_gain(self.buckets, rearranged, self.target) < _WORTH_TUNING:
             rearranged = ()
         return tuple(distinct_tasks(chain(self.buckets, rearranged, *self.rivals.values())))
 

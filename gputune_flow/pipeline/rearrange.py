@@ -60,7 +60,7 @@ class _Judge:
             return Rearrangement(name=name, is_taken=False, gain=None, basis="records")
         seconds = best_seconds(tasks, self.models.device)
         if len(seconds) < len(tasks):
-            rough = rough_gain(holder.buckets, challenger.buckets)
+            rough = rough_gain(holder.buckets, challenger.buckets, holder.target)
             return Rearrangement(name=name, is_taken=rough > _CLEAR_GAIN, gain=rough, basis="sizes")
         gain = _recorded(holder, seconds) / _recorded(challenger, seconds)
         if _CLEAR_LOSS < gain < _CLEAR_GAIN:

@@ -20,6 +20,18 @@ VNNI = "avx512_vnni"  # the extension of x86-64-v4 that multiplies bytes
 
 
 @dataclass(frozen=True)
+class Pace:
+    """Of a kind of device, within a factor of a few."""
+
+    launch_seconds: float
+    flops_a_second: float
+    bytes_a_second: float
+
+
+GPU_PACE = Pace(2e-6, 1e14, 1e12)
+
+
+@dataclass(frozen=True)
 class Target:
     """What a kind of device can do. Outside kernels/ and devices/, ask this and not its name."""
 
@@ -31,6 +43,7 @@ class Target:
     # Beside floats, the element types that its products take: the left side's and the right's.
     # A left side of float32 stands for the floats of any precision.
     quantized_products: TypePairs
+    pace: Pace
 
     @property
     def floats_by_speed(self) -> tuple[Precision, ...]:
@@ -55,9 +68,23 @@ _CPU_PRODUCTS = (*_OF_INTEGERS, (ROUNDED_BLOCKS, "uint8"), (ROUNDED_BLOCKS, "uin
 
 TARGETS: dict[TargetName, Target] = {
     "cuda": Target(
-        ("tf32", "fp16", "fp32", "bf16"), True, False, "CUDAExecutionProvider", "SM", _CUDA_PRODUCTS
+        ("tf32", "fp16", "fp32", "bf16"),
+        True,
+        False,
+        "CUDAExecutionProvider",
+        "SM",
+        _CUDA_PRODUCTS,
+        GPU_PACE,
     ),
-    "cpu": Target(("fp32", "bf16"), False, True, "CPUExecutionProvider", "thread", _CPU_PRODUCTS),
+    "cpu": Target(
+        ("fp32", "bf16"),
+        False,
+        True,
+        "CPUExecutionProvider",
+        "thread",
+        _CPU_PRODUCTS,
+        Pace(2e-6, 2e11, 3e10),
+    ),
 }
 
 

@@ -17,7 +17,7 @@ from gputune_flow.workloads.expression import (
     ValueType,
     value_type_of,
 )
-from gputune_flow.workloads.hardware import Precision
+from gputune_flow.workloads.hardware import GPU_PACE, Pace, Precision
 from gputune_flow.workloads.operand import Operand
 from gputune_flow.workloads.operations import (
     Attention,
@@ -162,7 +162,11 @@ class Workload:
     @property
     def rough_seconds(self) -> float:
         """A GPU's time for it, within a factor of a few. Only the ratios between tasks matter."""
-        return 2e-6 + max(self.flops / 1e14, self.bytes_moved / 1e12)
+        return self.seconds_at(GPU_PACE)
+
+    def seconds_at(self, pace: Pace) -> float:
+        working = max(self.flops / pace.flops_a_second, self.bytes_moved / pace.bytes_a_second)
+        return pace.launch_seconds + working
 
     def describe(self) -> str:
         """A short label for people; different workloads may share one."""

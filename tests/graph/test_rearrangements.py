@@ -9,7 +9,8 @@ from tests.graph.builder import TOLERANCES, Builder, assert_close, kinds
 from tests.graph.interpreter import interpret
 
 EARLY, REPEATS = "1x1 convs before enlarging", "convs without repeated pixels"
-SUMMED = "summed 1x1 convs as one"
+SUMMED, CHAINED = "summed 1x1 convs as one", "chained 1x1 convs as one"
+GATED = "gated halves as two matmuls"
 NEAREST = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
 
 
@@ -122,6 +123,36 @@ def test_three_summed_convs_become_one():
     assert kinds(other).count("conv") == 1
 
 
+@pytest.mark.parametrize("has_residual", [True, False])
+def test_a_projection_joins_the_next_expansion(has_residual):
+    g = Builder()
+    x = g.Relu(g.conv(g.input(1, 8, 6, 6), 8))
+    y = g.batch_norm(g.conv(g.Relu(g.conv(g.Relu(g.conv(x, 48, 1)), 48, group=48)), 8, 1))
+    z = g.Relu(g.conv(g.Add(x, y) if has_residual else y, 48, 1))
+    plain, other = both_ways(g, z, offers=[CHAINED])
+    assert len(plain.steps) - len(other.steps) == 1
+
+
+def test_a_narrow_layer_between_wide_ones_stays():
+    g = Builder()
+    assert not g.check(g.conv(g.conv(g.input(1, 1024, 2, 2), 8, 1), 1024, 1)).offers
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_a_gate_joins_the_matmuls_of_its_halves(bias):
+    g = Builder()
+    values, gates = g.Split(g.linear(g.Relu(g.input(2, 5, 16)), 48, bias), axis=-1, outputs=2)
+    plain, other = both_ways(g, g.Mul(values, g.Mul(gates, g.Sigmoid(gates))), offers=[GATED])
+    assert (kinds(plain)[1:], kinds(other)[1:]) == (["matmul", "elementwise"], ["matmul"] * 2)
+
+
+@pytest.mark.parametrize(("axis", "parts"), [(-1, 3), (1, 2)])
+def test_other_cuts_of_a_matmul_offer_nothing(axis, parts):
+    g = Builder()
+    first, *_, last = g.Split(g.linear(g.input(2, 6, 16), 48), axis=axis, outputs=parts)
+    assert not g.check(g.Mul(first, last)).offers
+
+
 def test_what_others_read_too_is_left_alone():
     g = Builder()
     x = enlarged(g, g.input(1, 8, 4, 4), 2, 2, **NEAREST)
@@ -160,6 +191,6 @@ def test_drawn_graphs_are_right_with_all_that_they_offer(seed):
     for _ in range(7):
         images.append(drawn_layer(g, draw, images))
     outputs = dict.fromkeys((images[-1], draw.choice(images[1:])))
-    everything = Mix("tf32", rearrangements={EARLY, REPEATS, SUMMED})
+    everything = Mix("tf32", rearrangements={EARLY, REPEATS, SUMMED, CHAINED})
     program = lower(g.variant(*outputs).model, "cuda", everything)
     assert_close(interpret(program, g.feeds), [x.array for x in outputs], TOLERANCES["fp32"])

@@ -14,6 +14,8 @@ from tests.runtime.building import normal, save_model
 SEQ = "$shape = Shape(X) $seq = Gather($shape, 1i) "
 TEXT_BLOCKS = {  # on [batch, seq, 16]
     "linear": "$p = MatMul(X, [16, 16]w) $q = Add($p, [16]w) Y = Tanh($q)",
+    "gated": """$p = MatMul(X, [16, 32]w) $a, $b = Split<axis = 2, num_outputs = 2>($p)
+        $s = Sigmoid($b) Y = Mul($a, $s)""",
     "layer_norm": "Y = LayerNormalization(X, [16]w, [16]w)",
     "mean_over_tokens": "$m = ReduceMean(X, [1]i) Y = Sub(X, $m)",
     "max_over_batch": "$m = ReduceMax(X, [0]i) Y = Add(X, $m)",
@@ -104,6 +106,7 @@ IMAGE_BLOCKS = {  # on [batch, 8, height, width]
     "shortcut": """$a = Conv<pads = [1, 1, 1, 1], strides = [2, 2]>(X, [8, 8, 3, 3]w) $t = Tanh($a)
         $b = Conv($t, [8, 8, 1, 1]w, [8]w) $c = Conv<strides = [2, 2]>(X, [8, 8, 1, 1]w)
         Y = Add($b, $c)""",
+    "chained": "$a = Conv(X, [8, 8, 1, 1]w, [8]w) $b = Add($a, X) Y = Conv($b, [8, 8, 1, 1]w)",
     "enlarged_tokens": """$shape = Shape(X) $rows = Reshape(X, [0, 8, -1]i)
         $tokens = Transpose<perm = [0, 2, 1]>($rows) $p = MatMul($tokens, [8, 8]w)
         $back = Transpose<perm = [0, 2, 1]>($p) $image = Reshape($back, $shape)

@@ -8,7 +8,9 @@ from dataclasses import dataclass, field
 
 from gputune_flow.graph.dataflow import Dataflow
 from gputune_flow.graph.nodes import Node
+from gputune_flow.graph.rearrangements.chained_convs import convolve_at_once
 from gputune_flow.graph.rearrangements.early_convs import convolve_before_enlarging
+from gputune_flow.graph.rearrangements.gated_halves import multiply_by_halves
 from gputune_flow.graph.rearrangements.repeated_pixels import convolve_without_repeats
 from gputune_flow.graph.rearrangements.summed_convs import convolve_together
 
@@ -20,7 +22,11 @@ AROUND_RESIZES: dict[str, Rule] = {
     "1x1 convs before enlarging": convolve_before_enlarging,
     "convs without repeated pixels": convolve_without_repeats,
 }
-AFTER_BATCH_NORM: dict[str, Rule] = {"summed 1x1 convs as one": convolve_together}
+AFTER_BATCH_NORM: dict[str, Rule] = {
+    "summed 1x1 convs as one": convolve_together,
+    "chained 1x1 convs as one": convolve_at_once,
+    "gated halves as two matmuls": multiply_by_halves,
+}
 
 
 @dataclass

@@ -24,19 +24,19 @@ from gputune_flow.graph.nodes import (
 )
 from gputune_flow.graph.ops.matmul import multiply
 from gputune_flow.graph.passes import patterns
-from gputune_flow.graph.rearrangements.pointwise import matrix_of, projected
+from gputune_flow.graph.rearrangements.pointwise import Layer, projected
 from gputune_flow.workloads import Matmul
 from gputune_flow.workloads.sizes import as_fixed, is_fixed, largest
 
 
 def convolve_before_enlarging(flow: Dataflow, node: Node) -> Callable[[], Node] | None:
-    if (matrix := matrix_of(node)) is None or flow.is_shared(image := node.inputs[0]):
+    if (layer := Layer.of(node)) is None or flow.is_shared(image := layer.image):
         return None
     parts = image.inputs if isinstance(image, Concat) and image.axis == 1 else (image,)
     if image.shape[2:] != node.shape[2:] or not is_fixed(tuple(part.shape[1] for part in parts)):
         return None
     is_gain = any(_is_enlarged(flow, part) for part in parts)
-    return partial(_part_by_part, flow, parts, matrix) if is_gain else None
+    return partial(_part_by_part, flow, parts, layer.matrix) if is_gain else None
 
 
 def _is_enlarged(flow: Dataflow, part: Node) -> bool:
