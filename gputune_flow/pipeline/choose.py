@@ -79,15 +79,12 @@ def choose(
 
 def _fastest(tried: Mapping[Changes, MixResult], last: Changes | None) -> Changes:
     """A choice stays while it is good, so that a retrained model keeps its tasks."""
-    speeds = {
-        changes: each.speed.value
-        for changes, each in tried.items()
-        if each.is_within and each.speed.value > _CLEAR_GAIN and each.slowest_speed > 1
-    }
-    best = max(speeds, key=speeds.__getitem__, default=frozenset())
-    if last is not None and last in speeds and speeds[best] < _CLEAR_GAIN * speeds[last]:
-        return last
-    return best
+    speeds = {key: x.speed for key, x in tried.items() if x.is_within and x.slowest_speed > 1}
+    clear = {key: x.value for key, x in speeds.items() if x.value > _CLEAR_GAIN and x.low > 1}
+    best = max(clear, key=clear.__getitem__, default=frozenset())
+    if last is None or last not in speeds:
+        return best
+    return last if clear.get(best, 1) < _CLEAR_GAIN * speeds[last].value else best
 
 
 @dataclass

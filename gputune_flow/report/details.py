@@ -117,9 +117,11 @@ def setups(report: Report) -> Iterator[Section]:
             yield Section(title_for("ONNX Runtime set-ups tried", shape, report), [table])
 
 
-def tuning_words(tuning: Tuning, task_count: int) -> str:
+def tuning_words(report: Report) -> str:
+    tuning = report.tuning
     budget = f" of a budget of {tuning.budget_seconds:.0f} s" if tuning.budget_seconds else ""
-    trials, tasks = counted(tuning.new_trials, "new trial"), counted(task_count, "task")
+    trials = counted(tuning.new_trials, "new trial")
+    tasks = "the tasks of every precision" if report.mix else counted(len(report.tasks), "task")
     return f"{trials} on {tasks}, in {tuning.seconds:.1f} s{budget}."
 
 
@@ -129,7 +131,7 @@ def search(report: Report) -> Iterator[Section]:
         yield Section("Rearrangements", [_rearrangements(tuning)])
     if tuning.budget_seconds is None:
         return
-    blocks: list[Block] = [Paragraph(tuning_words(tuning, len(report.tasks)))]
+    blocks: list[Block] = [Paragraph(tuning_words(report))]
     spent = tuning.seconds_by_activity.items()
     if bars := [Bar(name, seconds, f"{seconds:.1f} s", strong=True) for name, seconds in spent]:
         blocks.append(BarChart("Where the time went; activities and devices overlap", bars))

@@ -16,14 +16,14 @@ def mixes(report: Report) -> Iterator[Section]:
     rows = [
         [
             _name(each, choice),
-            f"{times(each.speed.value)}",
+            _speed(each),
             figures.error(each.error),
             figures.error(each.choosing_error),
             _outcome(each, choice),
         ]
         for each in tried
     ]
-    headers = ("Layers", "Speed", "Error, held out", "Error, choosing", "Result")
+    headers = ("Layers", "Speed (95%)", "Error, held out", "Error, choosing", "Result")
     chosen = next((row for row, each in enumerate(tried) if each.is_chosen), None)
     blocks: list[Block] = [Paragraph(_summary(choice))]
     if tried[1:]:
@@ -66,6 +66,11 @@ def _summary(choice: MixChoice) -> str:
 def _name(mix: MixResult, choice: MixChoice) -> str:
     counts = sorted(mix.layers.items(), reverse=True)
     return " and ".join(f"{count} in {name}" for name, count in counts) or f"all in {choice.floats}"
+
+
+def _speed(mix: MixResult) -> str:
+    interval = f" ({mix.speed.low:.2f} to {mix.speed.high:.2f})" if mix.layers else ""
+    return times(mix.speed.value) + interval
 
 
 def _outcome(mix: MixResult, choice: MixChoice) -> str:

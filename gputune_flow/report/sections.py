@@ -240,9 +240,12 @@ def _outcome(output: OutputAccuracy) -> str:
 
 def _sample_words(result: Accuracy) -> str:
     if result.worst and result.worst.worst_sizes:
-        inputs = "random inputs only" if result.random_inputs else "inputs made of real samples"
-        sizes = counted(result.samples, "size")
-        return f"Checked at {sizes}, on {inputs}. The worst is {result.worst.worst_sizes}."
+        words = (
+            f"at {counted(result.samples, 'size')}, on random inputs only"
+            if result.random_inputs
+            else f"across the range, on {counted(result.samples, 'input')} made of real samples"
+        )
+        return f"Checked {words}. The worst is {result.worst.worst_sizes}."
     if result.random_inputs:
         return "Checked on random inputs only. Give real samples with --inputs."
     words = f"Checked on {counted(result.samples, 'real sample')}."

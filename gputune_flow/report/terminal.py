@@ -39,9 +39,7 @@ def to_text(report: Report, details: bool = False) -> RenderableType:
     if details:
         closing += sections.notes(report)
     if report.tuning.budget_seconds is not None:
-        closing.append(
-            Paragraph(f"Tuning: {explaining.tuning_words(report.tuning, len(report.tasks))}")
-        )
+        closing.append(Paragraph(f"Tuning: {explaining.tuning_words(report)}"))
     if report.bundle:
         closing.append(Paragraph(f"Bundle: {report.bundle}"))
     return render(parts, closing)

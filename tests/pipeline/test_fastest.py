@@ -55,7 +55,8 @@ def clock(monkeypatch, empty_home):
 
     def speed_beside(ours, floats, case):
         value = seen.get("speed", 1 + 0.1 * quantized_count(ours))
-        return Ratio(value=value, low=value, high=value)
+        doubt = seen.get("doubt", 1)
+        return Ratio(value=value, low=value / doubt, high=value * doubt)
 
     monkeypatch.setattr(choose, "layer_gains", lambda *_: seen["gains"])
     monkeypatch.setattr(choose, "speed_beside", speed_beside)
@@ -113,9 +114,13 @@ def test_only_a_layer_with_a_gain_and_little_harm_is_quantised(tmp_path, clock):
 
 
 @pytest.mark.extended
-@pytest.mark.parametrize(("tolerance", "speed"), [(1e-5, 2.0), (0.1, 1.01)])
-def test_floats_stay_unless_a_mix_is_within_and_clearly_faster(tmp_path, clock, tolerance, speed):
-    clock["speed"] = speed
+@pytest.mark.parametrize(
+    ("tolerance", "speed", "doubt"), [(1e-5, 2.0, 1), (0.1, 1.01, 1), (0.1, 1.2, 1.3)]
+)
+def test_floats_stay_unless_a_mix_is_within_and_clearly_faster(
+    tmp_path, clock, tolerance, speed, doubt
+):
+    clock.update(speed=speed, doubt=doubt)
     report = run_build(branches(tmp_path, tolerance=tolerance), CPU, None, [], tmp_path)
     assert set(precisions_in(report).values()) == {"fp32"}
     assert report.bundle and report.shapes[0].accuracy.worst.error < 1e-5
@@ -136,10 +141,11 @@ def test_a_mix_that_misses_the_tolerance_in_the_end_gives_way_to_floats(
 
 
 @pytest.mark.extended
-def test_a_retrained_model_keeps_a_choice_that_is_still_as_fast(tmp_path, clock):
+@pytest.mark.parametrize("later", [{}, {"speed": 1.02, "doubt": 1.1}], ids=["quiet", "noisy"])
+def test_a_retrained_model_keeps_a_choice_that_is_still_as_fast(tmp_path, clock, later):
     clock["speed"] = 1.2
     first = run_build(branches(tmp_path), CPU, None, [], tmp_path)
-    clock["gains"] = {"loud": -0.1, "quiet": -0.1, "slow": 0.1}
+    clock.update(later, gains={"loud": -0.1, "quiet": -0.1, "slow": 0.1})
     second = run_build(branches(tmp_path, seed=1), CPU, None, [], tmp_path)
     assert precisions_in(second) == precisions_in(first)
     assert "int8" in precisions_in(first).values()

@@ -114,7 +114,7 @@ def test_a_mix_shows_its_curve_and_each_layer():
     report = example(precision="fastest", mix=mix("first"))
     page = Page(to_html(report))
     assert {"Chosen", "Tolerance"} <= set(page.chart_texts())
-    assert {"first", "int4 gain", "over the tolerance", "1.30x"} <= set(page.texts)
+    assert {"first", "int4 gain", "over the tolerance", "1.30x (1.30 to 1.30)"} <= set(page.texts)
     summary = "The fastest mix within the tolerance of 0.05 has 1 in int8, of 2 layers."
     assert summary in printed(to_text(report)) and summary in rendered(to_markdown(report))
 
