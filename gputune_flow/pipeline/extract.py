@@ -1,6 +1,6 @@
 """The first stage: from what the user asked for to programs and their tasks."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
@@ -12,6 +12,7 @@ from gputune_flow.devices.selection import cards_without, choose_target
 from gputune_flow.errors import BadInputError, brief
 from gputune_flow.evaluation.accuracy.rules import QUANTIZED_LIMITS
 from gputune_flow.graph.buckets import Bucket, distinct_tasks, lower_buckets, rough_gain
+from gputune_flow.graph.lowering import lower
 from gputune_flow.graph.mix import Mix
 from gputune_flow.graph.program import KernelStep, Program
 from gputune_flow.options import ModelOptions
@@ -27,6 +28,7 @@ from gputune_flow.workloads.hardware import QUANTIZED_PRECISIONS
 
 _HEAVY_KINDS = {"attention", "conv", "matmul"}
 _WORTH_TUNING = 1.02  # the tasks of a rearrangement take search time from the others
+_TOO_FEW = "So few samples say little of the error on others. Give some dozens with --inputs."
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,18 +103,14 @@ def extract(options: ModelOptions) -> Extracted:
     notes = list(source.notes)
     precision = options.precision or _default_precision(source, target)
     if precision in QUANTIZED_LIMITS:
-        notes.append(_prepare_to_quantize(source, options, precision))
+        notes += _prepare_to_quantize(source, options, precision)
     for label, variants in source.by_label.items() if options.inputs else ():
         if not any(user_inputs(source, variant, options.inputs) for variant in variants):
             notes.append(f"No sample fits {brief(label)}, so it is checked on random inputs.")
     mix = Mix.uniform(target, precision)
     buckets = lower_buckets(source, target, mix)
-    if precision in QUANTIZED_PRECISIONS and not any(_products_in(buckets, precision)):
-        kinds = "matmul" if precision == "int4" else "conv or matmul"
-        raise BadInputError(
-            f"--precision {precision} changes nothing: the model has no {kinds} with weights that "
-            "it can quantise. Leave --precision out."
-        )
+    if precision in QUANTIZED_PRECISIONS:
+        _require_a_change(buckets, target, precision)
     if not any(x.kind in _HEAVY_KINDS for each in buckets for x in each.program.workloads):
         notes.append("The model has no conv or matmul that can be tuned, so expect little gain.")
     others = TARGETS[target].quantized_precisions if precision == "fastest" else ()
@@ -126,7 +124,8 @@ def quantized_layers(extracted: Extracted, *precisions: Precision) -> list[str]:
     layers = list(dict.fromkeys(name for model in models for name in extremes_in(model)))
 
     def among(buckets: Sequence[Bucket], precision: Precision) -> set[str | None]:
-        steps = _products_in(buckets, precision)  # each may also convert for a later layer
+        # Each may also convert for a later layer.
+        steps = _products_in((each.program for each in buckets), precision)
         return {next((name for name in layers if name in step.nodes), None) for step in steps}
 
     found = (among(extracted.rivals[x], x) - among(extracted.buckets, x) for x in precisions)
@@ -143,22 +142,39 @@ def _refusal(precision: Precision, target: TargetName, reason: str) -> str:
     )
 
 
-def _prepare_to_quantize(source: SourceModel, options: ModelOptions, precision: Precision) -> str:
-    """Returns a note on how the build will be judged."""
+def _prepare_to_quantize(
+    source: SourceModel, options: ModelOptions, precision: Precision
+) -> list[str]:
+    """Returns notes on how the build will be judged."""
     shares = share_samples(source, options.inputs, precision)
     require_real_samples(source, shares, precision)
     calibrate(source, shares.calibrating)
     used, kept = (sum(map(len, x.values())) for x in (shares.calibrating, shares.judging))
     limit = options.tolerance or QUANTIZED_LIMITS[precision]
-    calibrated = f"Samples that calibrate {precision}: {used}. " if used else ""
-    return (
-        f"{calibrated}Samples that judge {precision} against the float model: {kept}. Their mean "
+    calibrated = f"Samples that calibrate: {used}. " if used else ""
+    usual = (
+        f"{calibrated}Samples that judge the build against the float model: {kept}. Their mean "
         f"relative error may be {limit:g}, which --tolerance sets."
+    )
+    return [usual, *[_TOO_FEW] * shares.are_few]
+
+
+def _require_a_change(buckets: Sequence[Bucket], target: TargetName, precision: Precision) -> None:
+    own: list[KernelStep] = []
+    for bucket in buckets:
+        as_it_is = lower(bucket.variant.model, target, TARGETS[target].floats_at(precision))
+        own = list(_products_in([as_it_is], precision))
+        if len(list(_products_in([bucket.program], precision))) > len(own):
+            return
+    kinds = "matmul" if precision == "int4" else "conv or matmul"
+    cause = "is quantised already" if own else f"has no {kinds} with weights that it can quantise"
+    raise BadInputError(
+        f"--precision {precision} changes nothing: the model {cause}. Leave --precision out."
     )
 
 
-def _products_in(buckets: Sequence[Bucket], precision: Precision) -> Iterator[KernelStep]:
-    steps = (x for each in buckets for x in each.program.steps if isinstance(x, KernelStep))
+def _products_in(programs: Iterable[Program], precision: Precision) -> Iterator[KernelStep]:
+    steps = (x for each in programs for x in each.steps if isinstance(x, KernelStep))
     products = (step for step in steps if step.workload.kind in _HEAVY_KINDS)
     return (x for x in products if x.workload.inputs[1].dtype == QUANTIZED_PRECISIONS[precision])
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from gputune_flow.workloads import Precision
 
 CALIBRATED: tuple[Precision, ...] = ("fp8", "int8", "fastest")
 
+_ENOUGH_ROWS = 12  # distinct ones, to judge by
 _EXTREMES = "extremes"
 _CHANNEL_AXES = {
     **dict.fromkeys(("Conv", "com.microsoft.FusedConv"), 1),
@@ -27,7 +29,7 @@ _CHANNEL_AXES = {
 }
 
 Samples = Mapping[Variant, Sequence[Sample]]
-# By the name of a product's node: the least, then the most, in each channel of its input.
+# By the name of a product's node: the least, the most and the mean, in each channel of its input.
 Extremes = Mapping[str, np.ndarray]
 
 
@@ -36,6 +38,11 @@ class SampleShares:
     calibrating: Samples
     choosing: Samples  # the calibrating rows again, in every variant: `fastest` is chosen on them
     judging: Samples
+
+    @property
+    def are_few(self) -> bool:
+        samples = (sample for each in self.judging.values() for sample in each)
+        return len({row for sample in samples for row in _rows(sample)}) < _ENOUGH_ROWS
 
 
 def share_samples(source: SourceModel, files: Sequence[str], precision: Precision) -> SampleShares:
@@ -64,10 +71,13 @@ def require_real_samples(source: SourceModel, shares: SampleShares, precision: P
 def calibrate(source: SourceModel, samples: Samples) -> None:
     """Notes the extremes on the nodes: the same in every variant, so that they share weights."""
     found: dict[str, np.ndarray] = {}
+    counts: Counter[str] = Counter()
     for variant, own in samples.items():
-        for name, extremes in _observed(variant.model, own) if own else ():
-            old = found.get(name, extremes)
-            found[name] = np.stack((np.fmin(old[0], extremes[0]), np.fmax(old[1], extremes[1])))
+        for name, new in _observed(variant.model, own) if own else ():
+            counts[name] += 1
+            low, high, mean = found.get(name, new)
+            mean = mean + (new[2] - mean) / counts[name]
+            found[name] = np.stack((np.fmin(low, new[0]), np.fmax(high, new[1]), mean))
     for node in (node for variant in source.variants for node in variant.model.graph):
         if node.name in found:
             node.meta[_EXTREMES] = found[node.name]
@@ -88,8 +98,8 @@ def _observed(model: ir.Model, samples: Sequence[Sample]) -> Iterator[tuple[str,
                 array = arrays[value]
                 others = tuple(np.delete(range(array.ndim), _CHANNEL_AXES[operator_name(node)]))
                 if array.size:
-                    extremes = (array.min(others), array.max(others))
-                    yield str(node.name), np.array(extremes, np.float32)
+                    seen = array.min(others), array.max(others), array.mean(others, np.float64)
+                    yield str(node.name), np.array(seen, np.float32)
     except OrtError as error:
         message = f"ONNX Runtime cannot run the model on the given --inputs: {error}"
         raise BadInputError(message) from error

@@ -9,6 +9,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 from onnxruntime.quantization import quantize_static
+from scipy.spatial.distance import cosine
 
 import gputune_flow
 from gputune_flow.pipeline.build_run import run_build
@@ -17,7 +18,9 @@ from gputune_flow.workloads import DeviceSpec
 from tests.graph.builder import assert_close, kinds
 from tests.graph.interpreter import plain_session
 from tests.models.bundles import assert_bundle_is_right, extract_all
+from tests.models.distilbert_graph import save_distilbert
 from tests.models.gpt2_graph import save_gpt2
+from tests.models.sentences import tokenised_sentences
 from tests.runtime.building import normal, write_build
 
 pytestmark = pytest.mark.extended
@@ -28,6 +31,7 @@ LIGHT_NAMES = (
     *("shufflenet", "squeezenet", "vgg19", "zfnet512"),
 )
 MINILM = "https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx"
+SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 DISTILGPT2 = "https://huggingface.co/distilbert/distilgpt2/resolve/main/model.safetensors"
 
 
@@ -105,6 +109,40 @@ def test_a_resnet_from_the_quantiser_of_onnx_runtime(tmp_path):
     reader = SimpleNamespace(get_next=lambda: next(feeds, None))
     quantize_static(fetch("sample:resnet18"), tmp_path / "qdq.onnx", reader, per_channel=True)
     assert_built_of_integer_kernels(tmp_path / "qdq.onnx", tmp_path, 21)
+
+
+def on_held_out_text(location, folder, *dim):
+    """The outputs of an int8 bundle and of the float model, and the mask of those sentences."""
+    text = tokenised_sentences(200, 32)
+    np.savez(samples := folder / "text.npz", **text)
+    (extracted,) = extract_all([location], precision="int8", dim=dim, inputs=(str(samples),))
+    products = [x for x in extracted.programs[0].workloads if x.kind == "matmul"]
+    assert {each.inputs[1].dtype for each in products} == {"int8"}
+    model = gputune_flow.load(write_build(extracted, folder / "model.gputune"))
+    feeds = [
+        {each.name: text[each.name][start : start + 10] for each in model.get_inputs()}
+        for start in range(100, 200, 10)
+    ]
+    sessions = (model, plain_session(extracted.source.path))
+    outputs = (np.concatenate([each.run(None, feed)[0] for feed in feeds]) for each in sessions)
+    return *outputs, text["attention_mask"][100:]
+
+
+def test_the_sentence_encoder_in_int8_keeps_its_states_and_their_mean(tmp_path):
+    *states, mask = on_held_out_text(MINILM, tmp_path, "batch_size=10", "sequence_length=32")
+    for ours, true in (states, [(each * mask[..., None]).sum(1) for each in states]):
+        pairs = zip(ours, true, strict=True)
+        assert np.mean([1 - cosine(one.ravel(), other.ravel()) for one, other in pairs]) >= 0.99
+
+
+def test_a_sentiment_classifier_in_int8_keeps_its_labels(tmp_path):
+    weights = f"https://huggingface.co/{SST2}/resolve/main/model.safetensors"
+    path = save_distilbert(tmp_path / "distilbert.onnx", weights)
+    ours, true, _ = on_held_out_text(path, tmp_path, "batch=10", "seq=32")
+    assert 0.1 < true.argmax(1).mean() < 0.9
+    assert np.mean(ours.argmax(1) == true.argmax(1)) >= 0.98
+    for large in (path, tmp_path / "model.gputune"):
+        large.unlink()
 
 
 def greedy_tokens(model, prompt, count):

@@ -19,6 +19,7 @@ from gputune_flow.workloads import TARGETS, DeviceSpec
 from tests.evaluation.short_timing import shorten_timing
 from tests.graph.builder import assert_close
 from tests.graph.interpreter import interpret, plain_session
+from tests.models.test_quantized_models import feed_for, saved
 from tests.runtime.building import normal, save_model
 
 NETWORK = """g (float[n, 4, 6, 6] x) => (float[n, 10] y) {
@@ -70,6 +71,19 @@ def test_a_retrained_model_with_other_samples_has_the_same_tasks(tmp_path, preci
     assert extracted_in(tmp_path, precision, np.abs(IMAGES) * 7, seed=1).tasks == first
 
 
+def test_rounded_weights_do_not_shift_the_mean_result_of_a_matmul(tmp_path):
+    rows, text = 1 + normal(256, 64) / 20, "g (float[128, 64] x) => (float[128, 32] y)"
+    np.savez(samples := tmp_path / "samples.npz", x=rows)
+    path = save_model(
+        tmp_path / "m.onnx", text + "{ y = MatMul(x, w) }", {"w": normal(64, 32, seed=1)}
+    )
+    options = ModelOptions(model=str(path), target="cpu", precision="int8", inputs=(str(samples),))
+    feed = {"x": rows[128:]}
+    results = interpret(extract(options).programs[0], feed), plain_session(path).run(None, feed)
+    ours, true = (each.mean(0) for (each,) in results)
+    assert_close([ours], [true], 5e-4)  # rounding alone gives ten times that
+
+
 def test_no_row_that_calibrates_is_judged_at_any_batch_size(tmp_path):
     extracted = extracted_in(tmp_path, "int8", dim="n=1,5")
     source, files = extracted.source, extracted.options.inputs
@@ -110,6 +124,20 @@ def test_a_model_with_nothing_to_quantise_is_refused(tmp_path):
     files = (str(tmp_path / "samples.npz"),)
     with pytest.raises(BadInputError, match="changes nothing"):
         extract(ModelOptions(model=str(path), target="cpu", precision="int8", inputs=files))
+
+
+@pytest.mark.parametrize(("precision", "name"), [("int8", "qdq"), ("int4", "four bits")])
+def test_a_model_that_is_quantised_already_is_refused(tmp_path, precision, name):
+    np.savez(samples := tmp_path / "samples.npz", **feed_for(name, 4, 5))
+    options = {"target": "cpu", "dim": ("n=1", "h=5"), "inputs": (str(samples),)}
+    with pytest.raises(BadInputError, match="is quantised already"):
+        extract(ModelOptions(model=str(saved(name, tmp_path)), precision=precision, **options))
+
+
+@pytest.mark.parametrize(("count", "dim"), [(22, "n=1"), (24, "n=12")])
+def test_a_note_says_when_too_few_rows_judge(tmp_path, count, dim):
+    notes = extracted_in(tmp_path, "int8", IMAGES[:count], dim=dim).notes
+    assert any("So few samples" in each for each in notes) == (count < 24)
 
 
 @pytest.mark.parametrize(

@@ -63,6 +63,8 @@ def _in_int8(extremes: Extremes, products: TypePairs, node: Compute) -> Node | N
 
     In a transformer, a few channels and a few tokens are far larger than the rest. Each channel is
     divided by a factor before it is rounded, and its weights are multiplied by that (SmoothQuant).
+    A matmul gets back what rounding its weights takes from the mean input. A conv does not, since
+    the taps in its padding see no such mean.
     """
     if (found := _seen_and_filters(extremes, node)) is None:
         return None
@@ -79,7 +81,9 @@ def _in_int8(extremes: Extremes, products: TypePairs, node: Compute) -> Node | N
         left = _calibrated(node.inputs[0], seen, factors, products)
         return in_integers(node, *left, coded, products)
     left = quantize_by_own_range(node.inputs[0] * constant(1 / factors), products, by_row=True)
-    return in_integers(node, *left, coded.transposed((1, 0)), products)
+    product = in_integers(node, *left, coded.transposed((1, 0)), products)
+    lost = (rows - levels * scales) @ (seen[2] / factors)
+    return product and product + constant(lost)
 
 
 def _in_fp8(extremes: Extremes, node: Compute) -> Node | None:
