@@ -259,27 +259,28 @@ class Study:
         return times
 
     def beside_fixed_steps(self) -> None:
-        """Whole loops take turns with the fixed step, which is repeated on the same arrays."""
+        """A drawn step of each loop and its slowest, each beside a bundle for just that length."""
         for prompt in (1, self.draw.randint(2, 511), 512):
-            step = self.draw.randrange(NEW_TOKENS)
-            point = {"batch": 1, "seq": 1, "past": prompt + step}
-            fixed = partial(Model(self.tuned_for(point)).run, None, self.on_gpu(point))
-            turns = [
-                (self.generate(prompt), time_alone(fixed, SCHEDULES["cuda"]).median_ms)
-                for _ in range(LOOPS)
-            ]
-            steps_ms, fixed_ms = (np.median(each, 0) for each in zip(*turns, strict=True))
+            steps_ms = np.median([self.generate(prompt) for _ in range(LOOPS)], 0)
             show(
                 self.name,
                 prompt=prompt,
-                past=point["past"],
-                in_loop_ms=steps_ms[step],
-                fixed_ms=fixed_ms,
-                ratio=steps_ms[step] / fixed_ms,
                 step_percentiles_ms=np.percentile(steps_ms, [0, 50, 99, 100]).tolist(),
                 slowest_pasts=(prompt + np.argsort(-steps_ms)[:5]).tolist(),
-                loop_medians_ms=[statistics.median(loop) for loop, _ in turns],
             )
+            for step in (self.draw.randrange(NEW_TOKENS), int(steps_ms.argmax())):
+                self.beside_a_fixed_step(prompt, step)
+
+    def beside_a_fixed_step(self, prompt: int, step: int) -> None:
+        """Whole loops take turns with the fixed step, which is repeated on the same arrays."""
+        point = {"batch": 1, "seq": 1, "past": prompt + step}
+        fixed = partial(Model(self.tuned_for(point)).run, None, self.on_gpu(point))
+        turns = [
+            (self.generate(prompt)[step], time_alone(fixed, SCHEDULES["cuda"]).median_ms)
+            for _ in range(LOOPS)
+        ]
+        ours, theirs = np.median(turns, 0)
+        show(self.name, **point, in_loop_ms=ours, fixed_ms=theirs, ratio=ours / theirs)
 
 
 def _verified(options: ModelOptions) -> Verified:
