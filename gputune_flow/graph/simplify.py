@@ -19,6 +19,7 @@ from gputune_flow.graph.passes.padding import fold_padding
 from gputune_flow.graph.passes.rolls import look_up_rolls
 from gputune_flow.graph.passes.sibling_matmuls import merge_sibling_matmuls
 from gputune_flow.graph.passes.transposed_convs import split_into_phases
+from gputune_flow.graph.passes.unused_rows import skip_unused_rows
 from gputune_flow.graph.rearrangements import AFTER_BATCH_NORM, AROUND_RESIZES, Rearranger
 from gputune_flow.workloads.hardware import TypePairs
 
@@ -41,6 +42,7 @@ def simplify(flow: Dataflow, products: TypePairs, rearranger: Rearranger) -> Dat
         split_into_phases,
         fuse_attention,
         multiply_outer_products,
+        skip_unused_rows,
         merge_sibling_matmuls,
         make_quotients_exact,
     )

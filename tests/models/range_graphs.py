@@ -30,6 +30,10 @@ TEXT_BLOCKS = {  # on [batch, seq, 16]
         $lower = Trilu<upper = 0>($bounded) Y = MatMul($lower, X)""",
     "length_as_a_number": SEQ + "$n = Cast<to = 1>($seq) Y = Div(X, $n)",
     "last_token": "$last = Gather<axis = 1>(X, [-1]i) Y = Add(X, $last)",
+    "last_tokens_layer": """$p = MatMul(X, [16, 16]w) $n = LayerNormalization($p, [16]w, [16]w)
+        $sum = Add($n, X) $last = Gather<axis = 1>($sum, [-1]i) Y = Add(X, $last)""",
+    "every_third_product": """$both = Concat<axis = 1>(X, X) $q = MatMul($both, [16, 16]w)
+        Y = Slice($q, [1]i, [9999]i, [1]i, [3]i)""",
     "positions": SEQ + "$at = Range(0i, $seq, 1i) $e = Gather([300, 16]w, $at) Y = Add(X, $e)",
     "sliced_table": SEQ
     + "$end = Unsqueeze($seq, [0]i) $e = Slice([300, 16]w, [0]i, $end) Y = Mul(X, $e)",
