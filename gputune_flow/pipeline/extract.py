@@ -27,7 +27,7 @@ from gputune_flow.workloads import TARGETS, Precision, TargetName, Task
 from gputune_flow.workloads.hardware import QUANTIZED_PRECISIONS
 
 _HEAVY_KINDS = {"attention", "conv", "matmul"}
-_WORTH_TUNING = 1.02  # the tasks of a rearrangement take search time from the others
+WORTH_TUNING = 1.02  # the tasks of a rearrangement take search time from the others
 _TOO_FEW = "So few samples say little of the error on others. Give some dozens with --inputs."
 
 
@@ -48,7 +48,7 @@ class Extracted:
     def tasks(self) -> tuple[Task, ...]:
         """With those of what may yet be chosen instead of `buckets`."""
         rearranged = self._all_rearranged if self.offers else self.buckets
-        if rough_gain(self.buckets, rearranged, self.target) < _WORTH_TUNING:
+        if rough_gain(self.buckets, rearranged, self.target) < WORTH_TUNING:
             rearranged = ()
         return tuple(distinct_tasks(chain(self.buckets, rearranged, *self.rivals.values())))
 

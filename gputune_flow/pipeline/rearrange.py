@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from gputune_flow.errors import CompileError, DeviceError
 from gputune_flow.graph.buckets import distinct_tasks, rough_gain
 from gputune_flow.options import TuningOptions
-from gputune_flow.pipeline.extract import Extracted
+from gputune_flow.pipeline.extract import WORTH_TUNING, Extracted
 from gputune_flow.pipeline.live_models import LiveModels
 from gputune_flow.pipeline.stored_choices import StoredChoice, structure_of
 from gputune_flow.plan.duel import Timer, duel
@@ -59,15 +59,19 @@ class _Judge:
         if failing - {task.workload.key for task in holder.tasks}:
             return Rearrangement(name=name, is_taken=False, gain=None, basis="records")
         seconds = best_seconds(tasks, self.models.device)
-        if len(seconds) < len(tasks):
-            rough = rough_gain(holder.buckets, challenger.buckets, holder.target)
-            return Rearrangement(name=name, is_taken=rough > _CLEAR_GAIN, gain=rough, basis="sizes")
-        gain = _recorded(holder, seconds) / _recorded(challenger, seconds)
-        if _CLEAR_LOSS < gain < _CLEAR_GAIN:
-            if timed := self._duel(name, holder, challenger):
-                return timed
-            self.is_sure = False
-        return Rearrangement(name=name, is_taken=gain > _LIKELY_GAIN, gain=gain, basis="records")
+        if len(seconds) == len(tasks):
+            gain = _recorded(holder, seconds) / _recorded(challenger, seconds)
+            guess = Rearrangement(
+                name=name, is_taken=gain > _LIKELY_GAIN, gain=gain, basis="records"
+            )
+            is_close = _CLEAR_LOSS < gain < _CLEAR_GAIN
+        else:  # also where two rearrangements meet in tasks that the search did not have
+            gain = rough_gain(holder.buckets, challenger.buckets, holder.target)
+            guess = Rearrangement(name=name, is_taken=gain > _CLEAR_GAIN, gain=gain, basis="sizes")
+            is_close = gain > WORTH_TUNING
+        timed = self._duel(name, holder, challenger) if is_close else None
+        self.is_sure &= bool(timed) or not is_close
+        return timed or guess
 
     def _duel(self, name: str, holder: Extracted, challenger: Extracted) -> Rearrangement | None:
         try:

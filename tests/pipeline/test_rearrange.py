@@ -79,6 +79,13 @@ def test_only_a_likely_gain_is_tuned_or_taken_with_no_records(tmp_path, channels
     assert (tuned >= set(extracted.rearranged({NAME}).programs[0].workloads)) == is_taken
 
 
+def test_a_search_times_a_likely_gain_whose_tasks_have_no_records(tmp_path, monkeypatch):
+    monkeypatch.setattr(rearrange, "duel", lambda *_: DuelResult(1, 2, challenger_wins=False))
+    extracted, *_ = decoder(tmp_path / "m.onnx", 32, 16)
+    assert decision(refine(extracted, SPEC, None, 0)) == (True, "sizes")
+    assert decision(refine(extracted, SPEC, OPTIONS, 60)) == (False, "timed")
+
+
 def test_quantised_layers_stay_as_they_are(tmp_path):
     extracted, *_ = decoder(tmp_path / "m.onnx")
     assert extracted.offers == {NAME}
