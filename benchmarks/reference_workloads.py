@@ -110,7 +110,7 @@ def row_of(extracted: Extracted, report: Report, ceilings: dict[str, float]) -> 
     (shape,) = report.shapes
     if not (shape.tuned and shape.baseline and shape.speedup and shape.accuracy and report.bundle):
         raise RuntimeError(f"{extracted.source.name} was not timed: it is {report.verdict}")
-    operations = sum(task.count * task.workload.flops for task in extracted.tasks)
+    operations = sum(task.count * task.flops for task in report.tasks)
     constants = (buffer for buffer in extracted.programs[0].buffers if buffer.data is not None)
     moved = sum(buffer.size for buffer in constants) + shape.input_bytes + shape.output_bytes
     floor = max(operations / ceilings[extracted.precision], moved / ceilings["bandwidth"])
