@@ -46,11 +46,11 @@ class Extracted:
 
     @cached_property
     def tasks(self) -> tuple[Task, ...]:
-        """With those of what may yet be chosen instead of `buckets`."""
+        """With those of what may yet be chosen instead of `buckets`. They weigh as one model."""
         rearranged = self._all_rearranged if self.offers else self.buckets
-        if rough_gain(self.buckets, rearranged, self.target) < WORTH_TUNING:
-            rearranged = ()
-        return tuple(distinct_tasks(chain(self.buckets, rearranged, *self.rivals.values())))
+        is_promising = rough_gain(self.buckets, rearranged, self.target) >= WORTH_TUNING
+        forms = [self.buckets, *[rearranged] * is_promising, *self.rivals.values()]
+        return tuple(distinct_tasks(replace(x, share=x.share / len(forms)) for x in chain(*forms)))
 
     @property
     def offers(self) -> frozenset[str]:

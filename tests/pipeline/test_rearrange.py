@@ -86,6 +86,13 @@ def test_a_search_times_a_likely_gain_whose_tasks_have_no_records(tmp_path, monk
     assert decision(refine(extracted, SPEC, OPTIONS, 60)) == (False, "timed")
 
 
+def test_tuning_both_forms_does_not_count_the_weights_twice(tmp_path):
+    extracted, *_ = decoder(tmp_path / "m.onnx", 128, 48)
+    forms = (extracted.rearranged(frozenset()), extracted, extracted.rearranged({NAME}))
+    plain, both, rearranged = (sum(task.weight_bytes for task in x.tasks) for x in forms)
+    assert both == pytest.approx((plain + rearranged) / 2, abs=4)
+
+
 def test_quantised_layers_stay_as_they_are(tmp_path):
     extracted, *_ = decoder(tmp_path / "m.onnx")
     assert extracted.offers == {NAME}
