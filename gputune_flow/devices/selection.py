@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
@@ -15,6 +15,8 @@ from gputune_flow.workloads import DeviceSpec, Precision, TargetName
 
 _CUDA_MODULES = ("cupy", "cuda", "pynvml")
 _DEVICE_FILES = Path("/dev")
+
+Cards = Mapping[str, str]  # the architecture, by name
 
 
 def choose_target(asked: Literal["auto", "cuda", "cpu"]) -> tuple[TargetName, str]:
@@ -45,12 +47,24 @@ def check_devices(target: TargetName, gpus: Sequence[int] = (), gpu_share: int =
         raise BadInputError("--gpus and --gpu-share need a GPU, and the target is the CPU.")
 
 
-def cards_without(target: TargetName, precision: Precision) -> str | None:
-    """The names of this machine's GPUs, if none of them has a precision that their target takes."""
-    gpus = list_gpus() if (target, precision) == ("cuda", "fp8") else []
-    if any(has_float8(gpu.architecture) for gpu in gpus):
+def cards_without(
+    target: TargetName, precision: Precision | None, cards: Cards | None = None
+) -> str | None:
+    """The names of these GPUs, or this machine's, if none has a precision of their target."""
+    if (target, precision) != ("cuda", "fp8"):
         return None
-    return ", ".join(dict.fromkeys(gpu.name for gpu in gpus)) or None
+    cards = cards or {gpu.name: gpu.architecture for gpu in list_gpus()}
+    return None if any(map(has_float8, cards.values())) else ", ".join(cards) or None
+
+
+def check_precision(
+    target: TargetName, precision: Precision | None, cards: Cards | None = None
+) -> None:
+    if names := cards_without(target, precision, cards):
+        raise BadInputError(
+            f"--precision {precision} needs a GPU that has the type, which is missing from: "
+            f"{names}. Use --precision int8 or fp16."
+        )
 
 
 def disturbances(spec: DeviceSpec) -> list[str]:

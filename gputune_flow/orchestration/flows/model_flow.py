@@ -13,6 +13,7 @@ from prefect.states import Cancelled
 from pydantic import Field
 
 from gputune_flow import settings
+from gputune_flow.devices.selection import check_precision
 from gputune_flow.errors import GputuneError
 from gputune_flow.options import ModelOptions
 from gputune_flow.orchestration.flows.child_runs import cancel_children
@@ -169,6 +170,7 @@ def _run(job: ModelJob, dispatch: Dispatch) -> None:
         kinds = list(dict.fromkeys((slot.kind, slot.architecture) for slot in slots))
 
         def work(kind: tuple[str, str]) -> None:
+            check_precision(slots[0].target, model.precision, dict([kind]))
             members = [slot for slot in slots if (slot.kind, slot.architecture) == kind]
             group = DeviceGroup(
                 dispatch, members, job.name, tuning, job.devices.gpu_share, identity, bundles
