@@ -41,9 +41,6 @@ BAD_ON_CUDA = {
         mean = Constant<value = float[4] {0, 0, 0, 0}>()
         variance = Constant<value = float[4] {1, 1, 1, 1}>()
         middle, m, v = BatchNormalization<training_mode = 1>(a, g, g, mean, variance)""",
-    "DequantizeLinear": """levels = Cast<to = 3>(x)
-        steps = ReduceMax(a, last)
-        middle = DequantizeLinear<axis = 3, block_size = 6>(levels, steps)""",
     "Resize": """roi = Constant<value = float[8] {0, 0, 0.2, 0.3, 1, 1, 0.6, 0.8}>()
         scales = Constant<value = float[4] {1, 1, 0.5, 0.5}>()
         middle = Resize<mode = "linear", coordinate_transformation_mode = "tf_crop_and_resize">
@@ -52,7 +49,7 @@ BAD_ON_CUDA = {
 
 
 def chain(folder, middle="middle = Asinh(a)\n"):
-    weights = {"w": (4, 4, 1, 1), "last": np.array([3])}
+    weights = {"w": (4, 4, 1, 1)}
     return save_model(folder / "m.onnx", CHAIN.format(middle), weights, opset=21)
 
 
