@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from statistics import geometric_mean
 
 from gputune_flow.bundle.archive import Bundle
 from gputune_flow.evaluation.accuracy.rules import rejudge
@@ -41,6 +42,7 @@ from gputune_flow.workloads import DeviceSpec
 _AIM, _MOST = 0.9, 0.98
 _CURVE = (0.35, 0.7, 1, 1.5, math.inf)  # the mixes that are built, by their share of the allowance
 _CLEAR_GAIN = 1.03  # what it takes to leave the floats, or the last run's choice
+_MORE_RACES = 3  # with the first, they halve the interval
 _AS_FAST = Ratio(value=1, low=1, high=1)
 
 
@@ -139,21 +141,32 @@ class _Workshop:
         return effects, [best_within(effects, each) for each in allowances]
 
     def try_out(self, changes: Changes) -> MixResult:
-        floats = self.floats.loaded
-        loaded = self._built(self._mix(changes)) if changes else floats
+        loaded = self._built(self._mix(changes)) if changes else self.floats.loaded
         choosing, held_out = (
             [loaded.check(case, case.limits) for case in cases]
             for cases in (self.choosing, self.held_out)
         )
-        speeds = [speed_beside(loaded, floats, x) if changes else _AS_FAST for x in self.held_out]
+        is_within = self._pass([*choosing, *held_out], _MOST if changes else 1)
+        speeds = self._raced(loaded, is_within) if changes else [_AS_FAST]
         return MixResult(
             layers=Counter(precision for _, precision in changes),
             choosing_error=largest_error(choosing),
             error=largest_error(held_out),
-            is_within=self._pass([*choosing, *held_out], _MOST if changes else 1),
+            is_within=is_within,
             speed=_mean_of(speeds),
             slowest_speed=min(each.value for each in speeds),
         )
+
+    def _raced(self, loaded: LoadedBundle, may_win: bool) -> list[Ratio]:
+        """For each case. Where noise leaves a gain in doubt, it is timed some more."""
+
+        def race() -> list[Ratio]:
+            return [speed_beside(loaded, self.floats.loaded, case) for case in self.held_out]
+
+        races = [race()]
+        if may_win and _mean_of(races[0]).low <= 1 < _mean_of(races[0]).high / _CLEAR_GAIN:
+            races += [race() for _ in range(_MORE_RACES)]
+        return [_mean_of(each) for each in zip(*races, strict=True)]
 
     def _pass(self, accuracies: Sequence[Accuracy], share: float) -> bool:
         limits = {name: share * limit for name, limit in self.held_out[0].limits.items()}
@@ -222,9 +235,7 @@ def _layer_choices(
 
 
 def _mean_of(ratios: Sequence[Ratio]) -> Ratio:
-    """Geometric."""
-    means = {
-        name: math.prod(getattr(each, name) for each in ratios) ** (1 / len(ratios))
-        for name in Ratio.model_fields
-    }
-    return Ratio(**means)
+    """Geometric, of independent timings."""
+    value = geometric_mean(each.value for each in ratios)
+    margin = math.exp(math.hypot(*(math.log(x.high / x.value) for x in ratios)) / len(ratios))
+    return Ratio(value=value, low=value / margin, high=value * margin)

@@ -115,7 +115,7 @@ def test_only_a_layer_with_a_gain_and_little_harm_is_quantised(tmp_path, clock):
 
 @pytest.mark.extended
 @pytest.mark.parametrize(
-    ("tolerance", "speed", "doubt"), [(1e-5, 2.0, 1), (0.1, 1.01, 1), (0.1, 1.2, 1.3)]
+    ("tolerance", "speed", "doubt"), [(1e-5, 2.0, 1), (0.1, 1.01, 1), (0.1, 1.2, 1.5)]
 )
 def test_floats_stay_unless_a_mix_is_within_and_clearly_faster(
     tmp_path, clock, tolerance, speed, doubt
@@ -124,6 +124,14 @@ def test_floats_stay_unless_a_mix_is_within_and_clearly_faster(
     report = run_build(branches(tmp_path, tolerance=tolerance), CPU, None, [], tmp_path)
     assert set(precisions_in(report).values()) == {"fp32"}
     assert report.bundle and report.shapes[0].accuracy.worst.error < 1e-5
+
+
+@pytest.mark.extended
+def test_a_gain_in_doubt_is_timed_until_it_is_clear(tmp_path, clock):
+    clock.update(speed=1.2, doubt=1.21)
+    report = run_build(branches(tmp_path), CPU, None, [], tmp_path)
+    (chosen,) = (each for each in report.mix.mixes if each.is_chosen)
+    assert chosen.speed.low == pytest.approx(1.2 / 1.1)
 
 
 @pytest.mark.extended
