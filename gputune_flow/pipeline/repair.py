@@ -71,9 +71,19 @@ def _by_falling_back(refined: Refined, failed: Verified) -> tuple[Refined, Verif
         return refined, failed
     note = (
         f"The first build was incorrect from the {nodes[culprit]} node {culprit!r} on, so ONNX "
-        "Runtime runs a part of the model. See the fallback nodes."
+        f"Runtime runs a part of the model. See the fallback nodes.{_other_cure(refined, failed)}"
     )
     return _noted(repaired[0], note), repaired[1]
+
+
+def _other_cure(refined: Refined, failed: Verified) -> str:
+    """In fewer than 32 bits the cause may be plain rounding, which the user may accept."""
+    checked = (shape.accuracy for shape in failed.shapes if shape.accuracy)
+    wrong = [output for each in checked for output in each.outputs if not output.correct]
+    if refined.extracted.mix.floats == "fp32" or not wrong or any(x.problem for x in wrong):
+        return ""
+    error = max(output.error for output in wrong)
+    return f" That build was {error:.1e} off: if you can accept that, give a --tolerance above it."
 
 
 def _attempt(

@@ -1,5 +1,6 @@
 """--precision bf16."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -83,6 +84,16 @@ def test_values_beyond_float16_pass_between_kernels(tmp_path, target):
     feed = {"x": normal(3, 64), "shift": normal(3, 128)}
     results = runner_of(path, target, "bf16", dim=["batch=3"])(feed)
     assert_close(results, plain_session(path).run(None, feed), 0.01)
+
+
+@pytest.mark.extended
+def test_a_repair_says_which_tolerance_would_spare_it(tmp_path):
+    path = save_model(tmp_path / "m.onnx", LAYERS, LAYER_WEIGHTS)
+    asked = {"model": str(path), "target": "cpu", "precision": "bf16", "benchmark": False}
+    strict = run_build(extract(ModelOptions(tolerance=1e-4, **asked)), CPU, None, [], tmp_path)
+    error = float(re.search(r"That build was (\S+) off", " ".join(strict.notes))[1])
+    loose = extract(ModelOptions(tolerance=1.1 * error, **asked))
+    assert strict.fallback_nodes and not run_build(loose, CPU, None, [], tmp_path).fallback_nodes
 
 
 @pytest.mark.extended
