@@ -13,11 +13,12 @@ from scipy.spatial.distance import cosine
 
 import gputune_flow
 from gputune_flow.pipeline.build_run import run_build
+from gputune_flow.source import load_source
 from gputune_flow.source.fetch import fetch
 from gputune_flow.workloads import DeviceSpec
 from tests.graph.builder import assert_close, kinds
 from tests.graph.interpreter import plain_session
-from tests.models.bundles import assert_bundle_is_right, extract_all
+from tests.models.bundles import assert_bundle_is_right, extract_all, runner_of
 from tests.models.distilbert_graph import save_distilbert
 from tests.models.gpt2_graph import save_gpt2
 from tests.models.sentences import tokenised_sentences
@@ -31,6 +32,8 @@ LIGHT_NAMES = (
     *("shufflenet", "squeezenet", "vgg19", "zfnet512"),
 )
 MINILM = "https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx"
+MINILM_INT8 = MINILM.replace("model.", "model_quantized.")
+SENTENCES = ("batch_size=4", "sequence_length=32")
 SST2 = "distilbert/distilbert-base-uncased-finetuned-sst-2-english"
 DISTILGPT2 = "https://huggingface.co/distilbert/distilgpt2/resolve/main/model.safetensors"
 
@@ -100,8 +103,29 @@ def assert_built_of_integer_kernels(path, folder, products, **options):
 
 
 def test_the_sentence_encoder_as_published_in_int8(tmp_path):
-    path, dim = MINILM.replace("model.", "model_quantized."), ("batch_size=1", "sequence_length=24")
-    assert_built_of_integer_kernels(path, tmp_path, 6 * 6, dim=dim)
+    dim = ("batch_size=1", "sequence_length=24")
+    assert_built_of_integer_kernels(MINILM_INT8, tmp_path, 6 * 6, dim=dim)
+
+
+def test_the_published_int8_encoder_is_exact_from_each_quantiser_to_the_next(tmp_path):
+    """Its limit is wide because one other code spreads. Here each quantiser gets the true input."""
+    model, feed = (
+        onnx.load(load_source(MINILM_INT8, dim=SENTENCES).path),
+        tokenised_sentences(4, 32),
+    )
+    cuts = [node.input[0] for node in model.graph.node if node.op_type == "DynamicQuantizeLinear"]
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, cuts))
+    truths = plain_session(model).run(None, feed)
+    for name, truth in zip(cuts, truths[1:], strict=True):
+        feed[given := f"true {name}"] = truth
+        model.graph.input.append(
+            helper.make_tensor_value_info(given, onnx.TensorProto.FLOAT, truth.shape)
+        )
+    for node in model.graph.node:
+        node.input[:] = [f"true {name}" if name in cuts else name for name in node.input]
+    onnx.save(model, tmp_path / "cut.onnx")
+    assert len(cuts) == 24
+    assert_close(runner_of(tmp_path / "cut.onnx", "cpu", "fp32", dim=SENTENCES)(feed), truths, 1e-5)
 
 
 def test_a_resnet_from_the_quantiser_of_onnx_runtime(tmp_path):

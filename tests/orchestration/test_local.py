@@ -5,6 +5,7 @@ import socket
 import pytest
 from filelock import FileLock
 
+import gputune_flow
 from gputune_flow.options import DeviceOptions, ModelOptions, TuningOptions
 from gputune_flow.orchestration.fleet import prefect_internals
 from gputune_flow.orchestration.flows import dispatch
@@ -12,7 +13,10 @@ from gputune_flow.orchestration.local import run_tune
 from gputune_flow.pipeline.extract import extract
 from gputune_flow.records.store import Store
 from gputune_flow.report import read_report
+from tests.export.cases import open_export
 from tests.orchestration.harness import Command, recorded, save_model, save_slow_model
+from tests.pipeline.test_fewer_bits import IMAGES, extracted_in
+from tests.runtime.building import assert_same
 
 
 @pytest.fixture
@@ -121,3 +125,22 @@ def test_an_untested_prefect_takes_the_public_way(empty_home, tmp_path, monkeypa
     assert report.bundle and not (tmp_path / "prefect/prefect.db.lock").exists()
     assert recorded(tmp_path, "SELECT state_type FROM flow_run") == {("COMPLETED",)}
     assert ("publish", "COMPLETED") in recorded(tmp_path, "SELECT name, state_type FROM task_run")
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_a_retrained_model_in_fewer_bits_needs_no_trials_and_is_exported(
+    empty_home, gputune, tmp_path, precision
+):
+    trials = []
+    for seed, images in enumerate((IMAGES, 9 * IMAGES)):  # the first scales would clip the second
+        extracted = extracted_in(tmp_path, precision, images, seed, "n=2", benchmark=False)
+        reports = run_tune(extracted, TuningOptions(trials=1), DeviceOptions(), tmp_path / "out")
+        (report,) = reports.values()
+        assert report.bundle and report.precision == precision
+        trials.append(report.tuning.new_trials)
+    assert trials[0] > 0 == trials[1]
+    assert gputune("export", report.bundle, "--to", tmp_path / "export").code == 0
+    feed = {"x": images[-2:]}
+    results = open_export(tmp_path / "export").run(None, feed)
+    assert_same(results, gputune_flow.load(report.bundle).run(None, feed))
