@@ -1,6 +1,6 @@
 """A transposed conv with a stride is one plain conv, with a set of filters for each phase.
 
-A kernel would spread the image out with zeros, and spend most of its products on those.
+A GPU kernel would spread the image out with zeros, and spend most of its products on those.
 """
 
 import math

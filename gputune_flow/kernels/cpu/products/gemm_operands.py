@@ -37,15 +37,16 @@ class RightSide:
 
 
 def product_of(workload: Workload, word_terms: int) -> Product:
+    apart = word_terms == 2
     if isinstance(workload.operation, Matmul):
         shape, rank = workload.shape, _group_rank(workload)
         groups, rows = math.prod(shape[:rank]), math.prod(shape[rank:-1])
         words = ceil_div(workload.depth, word_terms)
-        return Product(groups, rows, shape[-1], words, workload.operation.block)
+        return Product(groups, rows, shape[-1], words, workload.operation.block, apart)
     groups, columns, channels, *window = workload.inputs[1].shape
     rows = math.prod(_pixels_of_phase(workload))
     words = ceil_div(channels, word_terms) * math.prod(window)
-    return Product(groups * math.prod(phases(workload)), rows, columns, words)
+    return Product(groups * math.prod(phases(workload)), rows, columns, words, adds_apart=apart)
 
 
 def phases(workload: Workload) -> Spatial:

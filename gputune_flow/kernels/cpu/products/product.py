@@ -30,13 +30,14 @@ class Product:
     columns: Any
     depth: Any
     block: int = 0
+    adds_apart: bool = False  # from multiplying, so that each product takes a register
 
     def tiles(self, device: DeviceInfo, one_panel_width: bool = False) -> Table:
         """The register tiles that should come near the best."""
         table = product(tile_rows=range(1, min(self.rows, 12) + 1), tile_vectors=(1, 2, 3, 4, 8))
         rows, vectors = table["tile_rows"], table["tile_vectors"]
         # The sums, a row of the panel and one value of the left side stay in registers.
-        needed = rows * vectors + np.where(rows > 1, vectors, 0) + 1
+        needed = rows * vectors + np.where(rows > 1, vectors, 0) + 1 + self.adds_apart
         table = select(table, needed <= level_of(device.architecture).registers)
         if one_panel_width:  # the best for many rows, whatever the rows here
             tall = replace(self, rows=_MANY_ROWS)
