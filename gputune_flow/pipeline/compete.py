@@ -1,6 +1,6 @@
 """The compete stage: where ONNX Runtime beats the kernels, it gets more of the model, or all."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -27,7 +27,7 @@ from gputune_flow.pipeline.verify import Verified
 from gputune_flow.runtime.engine import Engine
 from gputune_flow.source.external_data import open_model
 
-_BEHIND = 0.99  # times the baseline's speed
+_BEHIND, _FAR_BEHIND = 0.99, 0.95  # times the baseline's speed
 _OVERHEAD_MS = 0.03  # of running ONNX Runtime from a bundle
 _WHOLE = Fallback("the whole model", "all", "ONNX Runtime ran it faster than the kernels did")
 _JOINED = "one segment ran faster than several with kernels between them"
@@ -42,7 +42,7 @@ def compete(
         for shape, (case, _) in zip(shapes, verified.screened, strict=True)
         if _has_lost(shape) and not case.truth.unverifiable
     }
-    contest = _Contest(refined, verified, lost.keys())
+    contest = _Contest(refined, verified, lost)
     rivals: dict[str, Callable[[], Bundle | None]] = {
         "a plan with its segments joined": contest.joined,
         "the whole model in ONNX Runtime": contest.whole,
@@ -73,11 +73,16 @@ def compete(
 
 
 def _has_lost(shape: ShapeResult) -> bool:
-    """Noise alone must not replace a bundle that is all kernels."""
-    if not (shape.tuned and shape.baseline and (shape.segments or shape.verdict == "slower")):
+    if not (shape.tuned and shape.baseline):
         return False
+    bar = _BEHIND if _may_lose_narrowly(shape) else _FAR_BEHIND
     behind_ms = shape.tuned.median_ms - shape.baseline.median_ms
-    return _speedup(shape) < _BEHIND and behind_ms > _OVERHEAD_MS
+    return _speedup(shape) < bar and behind_ms > _OVERHEAD_MS
+
+
+def _may_lose_narrowly(shape: ShapeResult) -> bool:
+    """Noise alone must not replace a bundle that is all kernels."""
+    return bool(shape.segments) or shape.verdict == "slower"
 
 
 def _speedup(shape: ShapeResult) -> float:
@@ -88,16 +93,17 @@ def _speedup(shape: ShapeResult) -> float:
 class _Contest:
     refined: Refined
     first: Verified
-    labels: Collection[str]
+    lost: Mapping[str, ShapeResult]  # by label
 
     def is_faster(self, rival: LoadedBundle, best: LoadedBundle) -> bool:
-        cases = (case for case, _ in self.first.screened if case.label in self.labels)
-        return all(speed_beside(rival, best, case).value > 1 for case in cases)
+        cases = (case for case, _ in self.first.screened if case.label in self.lost)
+        speeds = ((self.lost[x.label], speed_beside(rival, best, x)) for x in cases)
+        return all((x.value if _may_lose_narrowly(shape) else x.low) > 1 for shape, x in speeds)
 
     def joined(self) -> Bundle | None:
         """With no kernel between two segments. None where there is none already."""
         extracted, manifest = self.refined.extracted, self.first.bundle.manifest
-        if not any(plan.segments[1:] for plan in manifest.plans if plan.label in self.labels):
+        if not any(plan.segments[1:] for plan in manifest.plans if plan.label in self.lost):
             return None
         refused = {}
         for bucket in extracted.buckets:
@@ -105,14 +111,14 @@ class _Contest:
             between = nodes_between(bucket.variant.model.graph, reasons)
             refused[bucket.variant] = dict.fromkeys(between, _JOINED) | reasons
         joined = extracted.refusing(refused).buckets
-        bundle = self._assembled([x for x in joined if x.variant.label in self.labels])
+        bundle = self._assembled([x for x in joined if x.variant.label in self.lost])
         return with_settled_segments(bundle, self.first.loaded.engine.spec, self.first.screened)
 
     def whole(self) -> Bundle | None:
         """In ONNX Runtime's fastest set-up that a bundle may hold."""
-        screened = (each for each in self.first.screened if each[0].label in self.labels)
+        screened = (each for each in self.first.screened if each[0].label in self.lost)
         setups = {case.label: each.plain for case, each in screened if each.plain}
-        if len(setups) < len(self.labels):
+        if len(setups) < len(self.lost):
             return None
         read, buckets = cache(open_model), []
         programs = {each.variant: each.program for each in self.refined.extracted.buckets}
@@ -135,7 +141,7 @@ class _Contest:
         refined, extracted = self.refined, self.refined.extracted
         buckets = [
             *contested,
-            *(x for x in extracted.buckets if x.variant.label not in self.labels),
+            *(x for x in extracted.buckets if x.variant.label not in self.lost),
         ]
         buckets.sort(key=lambda bucket: extracted.source.variants.index(bucket.variant))
         changed, spec = replace(extracted, buckets=tuple(buckets)), self.first.loaded.engine.spec

@@ -10,9 +10,11 @@ import gputune_flow
 from gputune_flow.devices.cpu.stream import CpuStream
 from gputune_flow.evaluation.accuracy.truth import make_cases
 from gputune_flow.evaluation.baseline import rewritten_files, search
+from gputune_flow.evaluation.results import Ratio
 from gputune_flow.kernels.catalog import make_kernel
 from gputune_flow.options import ModelOptions, TuningOptions
-from gputune_flow.pipeline import compete
+from gputune_flow.pipeline import build_run, compete
+from gputune_flow.pipeline.benchmark import benchmark
 from gputune_flow.pipeline.build_run import run_build
 from gputune_flow.pipeline.extract import extract
 from gputune_flow.plan import kernel_library
@@ -112,6 +114,22 @@ def test_kernels_that_lose_give_way_to_the_whole_model(tmp_path, monkeypatch, di
     assert any("runs the whole model in ONNX Runtime" in note for note in report.notes)
     feed = layers_feed(int(dim[-1]))
     assert_same(gputune_flow.load(report.bundle).run(None, feed), truth(source, feed))
+
+
+@pytest.mark.parametrize(
+    ("speedup", "low", "gives_way"), [(0.9, 1.05, True), (0.9, 0.98, False), (0.97, 1.05, False)]
+)
+def test_a_noisy_loss_needs_a_clear_winner(tmp_path, monkeypatch, speedup, low, gives_way):
+    def noisy(verified, untuned):
+        (shape,) = benchmark(verified, untuned)
+        behind = shape.baseline.model_copy(update={"median_ms": shape.tuned.median_ms - 1})
+        found = {"speedup": Ratio(value=speedup, low=0.7, high=1.2), "baseline": behind}
+        return [shape.model_copy(update=found | {"verdict": "same"})]
+
+    monkeypatch.setattr(build_run, "benchmark", noisy)
+    monkeypatch.setattr(compete, "speed_beside", lambda *_: Ratio(value=1.1, low=low, high=1.2))
+    _, report = built(tmp_path, LAYERS, LAYER_WEIGHTS, dim=["batch=4"])
+    assert bool(report.fallback_nodes) == gives_way
 
 
 @pytest.mark.parametrize("wins", [True, False])
