@@ -1,17 +1,12 @@
 """Bytes that are named by their SHA-256, so that equal ones are kept once."""
 
-import hashlib
 import io
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
 
 from gputune_flow.bundle.manifest import Digest
-from gputune_flow.mapped import release, spilled
-
-_CHUNK_BYTES = 32 << 20
 
 
 class Blobs(Protocol):
@@ -21,43 +16,11 @@ class Blobs(Protocol):
         """The blob, as flat uint8 arrays."""
 
 
+class BlobSink(Protocol):
+    def add(self, content: bytes | np.ndarray) -> Digest: ...
+
+
 def read_blob(blobs: Blobs, digest: Digest) -> bytes:
     content = io.BytesIO()  # not `join`, which would hold every chunk at once
     content.writelines(chunk.data for chunk in blobs.chunks(digest))
     return content.getvalue()
-
-
-@dataclass(frozen=True, eq=False)
-class Blob:
-    digest: Digest
-    content: np.ndarray  # flat uint8
-
-    @classmethod
-    def of(cls, content: bytes | np.ndarray) -> "Blob":
-        """A large one is kept in a file. An array may not be copied, so it must not change."""
-        if isinstance(content, bytes):
-            content = np.frombuffer(content, np.uint8)
-        flat = np.ascontiguousarray(content).reshape(-1).view(np.uint8)
-        digest = hashlib.sha256(flat.data).hexdigest()
-        release(flat)
-        return cls(digest, spilled(flat))
-
-
-class MemoryBlobs:
-    """The blobs of a build."""
-
-    def __init__(self) -> None:
-        self._held: dict[Digest, np.ndarray] = {}
-
-    def add(self, content: bytes | np.ndarray | Blob) -> Digest:
-        blob = content if isinstance(content, Blob) else Blob.of(content)
-        self._held.setdefault(blob.digest, blob.content)
-        return blob.digest
-
-    def size(self, digest: Digest) -> int:
-        return self._held[digest].size
-
-    def chunks(self, digest: Digest) -> Iterator[np.ndarray]:
-        for start in range(0, self.size(digest), _CHUNK_BYTES):
-            yield (chunk := self._held[digest][start : start + _CHUNK_BYTES])
-            release(chunk)

@@ -8,7 +8,7 @@ import numpy as np
 from pydantic import JsonValue
 
 from gputune_flow.bundle.archive import Bundle
-from gputune_flow.bundle.blobs import Blobs, MemoryBlobs, read_blob
+from gputune_flow.bundle.blobs import Blobs, BlobSink, read_blob
 from gputune_flow.bundle.manifest import StoredCheck, StoredValue
 
 
@@ -23,7 +23,7 @@ class Check:
     criteria: dict[str, JsonValue] = field(default_factory=dict)  # tolerances and rules
 
 
-def store_check(check: Check, blobs: MemoryBlobs) -> StoredCheck:
+def store_check(check: Check, blobs: BlobSink) -> StoredCheck:
     def stored(values: dict[str, Any]) -> dict[str, StoredValue]:
         return {name: _store(value, blobs) for name, value in values.items()}
 
@@ -41,7 +41,7 @@ def read_checks(bundle: Bundle) -> list[Check]:
     ]
 
 
-def _store(value: Any, blobs: MemoryBlobs) -> StoredValue:
+def _store(value: Any, blobs: BlobSink) -> StoredValue:
     if isinstance(value, list):
         return StoredValue("sequence", items=tuple(_store(item, blobs) for item in value))
     if isinstance(value, dict):

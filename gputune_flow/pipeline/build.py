@@ -6,7 +6,6 @@ from importlib import metadata
 from types import MappingProxyType
 
 from gputune_flow.bundle.archive import Bundle
-from gputune_flow.bundle.blobs import MemoryBlobs
 from gputune_flow.bundle.checks import Check, store_check
 from gputune_flow.bundle.manifest import (
     RANGES,
@@ -18,6 +17,7 @@ from gputune_flow.bundle.manifest import (
     StoredTask,
     Versions,
 )
+from gputune_flow.bundle.memory_blobs import MemoryBlobs
 from gputune_flow.devices.device import Device, open_device
 from gputune_flow.kernels.catalog import copier_source, default_config
 from gputune_flow.kernels.compile_cache import compiler_version

@@ -3,7 +3,7 @@
 from contextlib import ExitStack
 from functools import cached_property
 
-from gputune_flow.bundle.blobs import MemoryBlobs
+from gputune_flow.bundle.memory_blobs import MemoryBlobs
 from gputune_flow.devices.device import open_device
 from gputune_flow.graph.buckets import Bucket
 from gputune_flow.measure.compile_pool import CompilePool

@@ -2,8 +2,8 @@
 
 from concurrent.futures import Future
 
-from gputune_flow.bundle.blobs import MemoryBlobs
 from gputune_flow.bundle.manifest import Digest
+from gputune_flow.bundle.memory_blobs import MemoryBlobs
 from gputune_flow.errors import CompileError
 from gputune_flow.kernels.catalog import make_kernel
 from gputune_flow.kernels.template import Kernel

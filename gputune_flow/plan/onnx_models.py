@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from gputune_flow.bundle.blobs import MemoryBlobs
 from gputune_flow.bundle.manifest import StoredModel
+from gputune_flow.bundle.memory_blobs import MemoryBlobs
 from gputune_flow.source import SourceModel
 from gputune_flow.source.external_data import (
     LEAST_SEPARATE_BYTES,

@@ -5,8 +5,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import onnx
 
-from gputune_flow.bundle.blobs import Blob, MemoryBlobs
 from gputune_flow.bundle.manifest import Digest, StoredModel
+from gputune_flow.bundle.memory_blobs import Blob, MemoryBlobs
 from gputune_flow.graph.program import Buffer, SegmentStep
 from gputune_flow.kernels.template import Packing
 from gputune_flow.mapped import release

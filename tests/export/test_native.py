@@ -16,8 +16,9 @@ import onnx
 import pytest
 
 from gputune_flow.bundle.archive import Bundle, open_bundle
-from gputune_flow.bundle.blobs import MemoryBlobs, read_blob
+from gputune_flow.bundle.blobs import read_blob
 from gputune_flow.bundle.manifest import RANGES
+from gputune_flow.bundle.memory_blobs import MemoryBlobs
 from gputune_flow.export.exporting import LIBRARY_NAME, MODEL_NAME, export_bundle, write_files
 from gputune_flow.export.library import SOURCES, library_bytes
 from gputune_flow.workloads.launch import TensorMap

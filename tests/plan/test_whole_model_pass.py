@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from gputune_flow.bundle.blobs import MemoryBlobs
+from gputune_flow.bundle.memory_blobs import MemoryBlobs
 from gputune_flow.devices.device import open_device
 from gputune_flow.kernels.catalog import default_config
 from gputune_flow.measure.compile_pool import CompilePool

@@ -7,8 +7,8 @@ from pathlib import Path
 import onnx
 
 from gputune_flow.bundle.archive import Bundle
-from gputune_flow.bundle.blobs import MemoryBlobs
 from gputune_flow.bundle.manifest import SegmentRun, StoredModel
+from gputune_flow.bundle.memory_blobs import MemoryBlobs
 from gputune_flow.evaluation.accuracy.second_opinions import QUANTISING_OPS
 from gputune_flow.evaluation.baseline.isolation import CallFailedError, IsolatedCalls
 from gputune_flow.evaluation.baseline.rewrites import Rewrite, write_rewritten
