@@ -24,7 +24,8 @@ from gputune_flow.report import read_report
 from gputune_flow.report.markdown import escape
 from tests.orchestration.harness import ROOT, Api, Command, save_model, save_slow_model, wait_for
 
-pytestmark = pytest.mark.extended
+# One pytest worker runs them all: two fleets at once starve each other.
+pytestmark = [pytest.mark.extended, pytest.mark.xdist_group("fleet")]
 
 POOLS = {"gputune-gpu", "second"}
 LONG = {"trials": 500, "time_budget": "10m"}

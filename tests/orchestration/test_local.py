@@ -59,7 +59,8 @@ def test_a_quiet_run_is_recorded_in_prefect_and_leaves_nothing_running(tune, tmp
     assert "data:image/" in page
 
 
-@pytest.mark.parametrize("how", ["ctrl-c", pytest.param("kill", marks=pytest.mark.extended)])
+@pytest.mark.extended
+@pytest.mark.parametrize("how", ["ctrl-c", "kill"])
 def test_a_stopped_run_leaves_no_process(tune, tmp_path, how):
     with tune("--trials", 500, "--time-budget", "10m", save=save_slow_model) as command:
         command.wait_until(lambda: has_trials(tmp_path), "the first trial")
@@ -106,6 +107,7 @@ def test_each_kind_of_device_has_its_own_shards_and_report(empty_home, tmp_path,
     assert all((folder / "model.gputune").exists() for folder in reports)
 
 
+@pytest.mark.extended
 def test_a_configured_server_that_is_down_is_named_without_its_password(tune):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

@@ -109,6 +109,7 @@ class Site:
 
 @pytest.mark.extended
 @pytest.mark.timeout(1200)
+@pytest.mark.xdist_group("fleet")
 def test_no_trial_is_lost_and_each_summary_says_what_is_served(tmp_path, postgres_url):
     with ExitStack() as stack:
         site = Site(stack, tmp_path, postgres_url)
