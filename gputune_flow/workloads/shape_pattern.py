@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, chain, pairwise, product
+from itertools import chain, product
 from typing import Any
 
 from gputune_flow.workloads.sizes import Size, as_symbol, evaluate, is_fixed
@@ -13,6 +13,7 @@ FixedShapes = tuple[tuple[int, ...], ...]
 class ShapePattern:
     def __init__(self, shapes: Sequence[Sequence[Size]], guards: Sequence[Size] = ()) -> None:
         axes = list(chain(*shapes))
+        self._shapes = list(map(tuple, shapes))
         self._ranks = list(map(len, shapes))
         self._guards = guards
         self._distinct = list(dict.fromkeys(axes))
@@ -29,20 +30,23 @@ class ShapePattern:
         if not all(symbol.low <= axes[at] <= symbol.high for symbol, at in self._symbols):
             return None
         point = {symbol.name: axes[at] for symbol, at in self._symbols}
-        return point if self._axes_at(point) == axes else None
+        return point if self._allows(point) and self._axes_at(point) == axes else None
 
     def every_match(self) -> Iterator[tuple[FixedShapes, dict[str, int]]]:
         names = [symbol.name for symbol, _ in self._symbols]
-        spans = list(pairwise(accumulate(self._ranks, initial=0)))
+        # Equal shapes, as a cache's are, share one tuple: the matches are kept.
+        distinct = list(dict.fromkeys(self._shapes))
+        order = list(map(distinct.index, self._shapes))
         for sizes in product(*(symbol.sizes for symbol, _ in self._symbols)):
             point = dict(zip(names, sizes, strict=True))
-            if (axes := self._axes_at(point)) is not None:
-                yield tuple(tuple(axes[start:end]) for start, end in spans), point
+            if self._allows(point):
+                shapes = [tuple([evaluate(size, point) for size in each]) for each in distinct]
+                yield tuple([shapes[at] for at in order]), point
 
-    def _axes_at(self, point: dict[str, int]) -> list[Any] | None:
-        """None where a guard refuses the point."""
-        if any(evaluate(guard, point) for guard in self._guards):
-            return None
+    def _allows(self, point: dict[str, int]) -> bool:
+        return not any(evaluate(guard, point) for guard in self._guards)
+
+    def _axes_at(self, point: dict[str, int]) -> list[Any]:
         values = self._distinct.copy()
         for at, size in self._varying:
             values[at] = evaluate(size, point)
