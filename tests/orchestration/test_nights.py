@@ -72,7 +72,8 @@ class Site:
 
     def train(self, seed):
         """Returns the new model's outputs."""
-        path = save_slow_model(self.folder / "net.onnx", channels=8, seed=seed, layers=8)
+        # More tasks than one night finishes, so that the next has work when its worker is killed.
+        path = save_slow_model(self.folder / "net.onnx", channels=8, seed=seed, layers=20)
         self.s3.put_file(str(path), MODEL)
         session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
         return session.run(None, FEED)

@@ -40,6 +40,7 @@ def test_the_documented_install_serves_bundles(layers_model, layers_bundle, tmp_
 
     install("typer rich")
     here, options = {"cwd": tmp_path, "check": True}, ["--target", "cpu", "--out", "out"]
+    options.append("--no-benchmark")  # on a busy machine, the race may give it all to ONNX Runtime
     subprocess.run([sys.executable, "-m", "gputune_flow", "build", layers_model, *options], **here)
     subprocess.run([python.with_name("gputune"), "verify", "out"], env={"PATH": ""}, **here)
 
