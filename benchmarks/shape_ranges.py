@@ -50,7 +50,7 @@ from gputune_flow.pipeline.refine import refine, refine_seconds
 from gputune_flow.pipeline.tune import tune_shard
 from gputune_flow.pipeline.verify import Verified, verify_build
 from gputune_flow.pipeline.write import write_verified
-from gputune_flow.report import Report
+from gputune_flow.report import read_report
 from gputune_flow.runtime.engine import Engine, load_engine
 from gputune_flow.runtime.feeds import FeedReader
 from gputune_flow.runtime.model import Model, load
@@ -140,7 +140,7 @@ class Study:
             environment = os.environ | {"GPUTUNE_HOME": home}
             subprocess.run([*command, "--precision=fp16", f"--out={folder}"], env=environment)
         seconds = time.monotonic() - started
-        report = Report.from_json((folder / "report.json").read_text())
+        report = read_report(folder)
         (shape,) = report.shapes
         assert shape.accuracy and shape.accuracy.worst
         show(

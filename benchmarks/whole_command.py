@@ -14,7 +14,7 @@ from pathlib import Path
 from beside_release import HERE, tuned
 from reference_workloads import export_missing, model_path
 
-from gputune_flow.report import Report
+from gputune_flow.report import Report, read_report
 
 WORKLOADS = ("llama_prefill:1", "llama_decode:1", "swin_t:1")
 
@@ -45,8 +45,7 @@ def main() -> None:
         started = time.monotonic()
         bundle = tuned(HERE, model, out / model.stem, f"--time-budget={arguments.time_budget}")
         seconds = time.monotonic() - started
-        report = Report.from_json(bundle.with_name("report.json").read_text())
-        print(f"{workload}: {seconds:.1f} s, {describe(report)}", flush=True)
+        print(f"{workload}: {seconds:.1f} s, {describe(read_report(bundle.parent))}", flush=True)
 
 
 if __name__ == "__main__":
