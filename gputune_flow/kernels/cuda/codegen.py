@@ -14,6 +14,7 @@ KERNELS = Path(__file__).parent
 ENTRY = "run"
 _SHARED_FILES = (
     "primitives.cuh",
+    "signals.cuh",
     "scalars.cuh",
     "packs.cuh",
     "occupancy.py",

@@ -1,7 +1,5 @@
 // The PTX for Hopper's copy engine and warpgroup multiply. The tests have a host version of it.
 
-typedef unsigned SharedAddress;
-
 // The shuffles show the compiler that a value is the same in every lane, and keep it from working
 // the value out again at every use.
 DEVICE SharedAddress ring_address() { return __shfl_sync(~0u, shared_address(shared_memory()), 0); }
@@ -22,46 +20,6 @@ DEVICE void give_up_registers() {
 template <int COUNT>
 DEVICE void claim_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" :: "n"(COUNT));
-}
-
-// A signal is 8 bytes of shared memory that count arrivals and copied bytes, lap after lap.
-DEVICE void create_signal(SharedAddress signal, int arrivals) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;"
-               :: "r"(signal), "r"(arrivals) : "memory");
-}
-
-// Makes this thread's stores to shared memory visible to the copy engine and to wgmma.
-DEVICE void publish_stores() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-DEVICE void publish_signals() { publish_stores(); }
-
-DEVICE void send_signal(SharedAddress signal) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(signal) : "memory");
-}
-
-// Arrives, and holds the lap open until that many bytes have been copied.
-DEVICE void expect_bytes(SharedAddress signal, int bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;"
-               :: "r"(signal), "r"(bytes) : "memory");
-}
-
-// Traps after 2^33 cycles, some seconds, so that no fault can leave a kernel spinning.
-DEVICE void wait_for_signal(SharedAddress signal, int lap_parity) {
-  asm volatile(R"({
-    .reg .pred done, late;
-    .reg .u64 deadline, now;
-    mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;
-    @done bra DONE;
-    mov.u64 deadline, %%clock64;
-    add.u64 deadline, deadline, 0x200000000;
-  AGAIN:
-    mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;
-    @done bra DONE;
-    mov.u64 now, %%clock64;
-    setp.gt.u64 late, now, deadline;
-    @!late bra AGAIN;
-    trap;
-  DONE:
-  })" :: "r"(signal), "r"(lap_parity) : "memory");
 }
 
 struct alignas(64) TensorMap {
@@ -133,11 +91,14 @@ DEVICE unsigned long long describe_lines(ChunkAddress first) {
 // The instruction names every register, so each width needs its own text.
 #define SUMS_8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define SUMS_16 SUMS_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define SUMS_24 SUMS_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
-#define SUMS_32 SUMS_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define SUMS_20 SUMS_16 ", %16, %17, %18, %19"
+#define SUMS_24 SUMS_20 ", %20, %21, %22, %23"
+#define SUMS_28 SUMS_24 ", %24, %25, %26, %27"
+#define SUMS_32 SUMS_28 ", %28, %29, %30, %31"
 #define SUMS_40 SUMS_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
 #define SUMS_48 SUMS_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
-#define SUMS_56 SUMS_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define SUMS_52 SUMS_48 ", %48, %49, %50, %51"
+#define SUMS_56 SUMS_52 ", %52, %53, %54, %55"
 #define SUMS_64 SUMS_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
 #define SUMS_72 SUMS_64 ", %64, %65, %66, %67, %68, %69, %70, %71"
 #define SUMS_80 SUMS_72 ", %72, %73, %74, %75, %76, %77, %78, %79"
@@ -147,21 +108,36 @@ DEVICE unsigned long long describe_lines(ChunkAddress first) {
 #define SUMS_112 SUMS_104 ", %104, %105, %106, %107, %108, %109, %110, %111"
 #define SUMS_120 SUMS_112 ", %112, %113, %114, %115, %116, %117, %118, %119"
 #define SUMS_128 SUMS_120 ", %120, %121, %122, %123, %124, %125, %126, %127"
-#define EIGHT(as, i)                                                                \
-  as(sums[i]), as(sums[i + 1]), as(sums[i + 2]), as(sums[i + 3]), as(sums[i + 4]), \
-  as(sums[i + 5]), as(sums[i + 6]), as(sums[i + 7])
+#define FOUR(as, i) as(sums[i]), as(sums[i + 1]), as(sums[i + 2]), as(sums[i + 3])
+#define EIGHT(as, i) FOUR(as, i), FOUR(as, i + 4)
 #define THIRTY_TWO(as, i) EIGHT(as, i), EIGHT(as, i + 8), EIGHT(as, i + 16), EIGHT(as, i + 24)
 #define BIND_8(as) EIGHT(as, 0)
 #define BIND_16(as) BIND_8(as), EIGHT(as, 8)
+#define BIND_20(as) BIND_16(as), FOUR(as, 16)
 #define BIND_24(as) BIND_16(as), EIGHT(as, 16)
+#define BIND_28(as) BIND_24(as), FOUR(as, 24)
 #define BIND_32(as) THIRTY_TWO(as, 0)
 #define BIND_40(as) BIND_32(as), EIGHT(as, 32)
 #define BIND_48(as) BIND_40(as), EIGHT(as, 40)
+#define BIND_52(as) BIND_48(as), FOUR(as, 48)
 #define BIND_64(as) BIND_32(as), THIRTY_TWO(as, 32)
 #define BIND_96(as) BIND_64(as), THIRTY_TWO(as, 64)
 #define BIND_128(as) BIND_96(as), THIRTY_TWO(as, 96)
 
-#define WGMMA(columns, depth_and_types, count, second, third, options, as)                    \
+// Only halves take the options that say which sides are transposed.
+#define FOR_ELEMENT(INSTRUCTION, transposed, ...)                             \
+  if constexpr (IS_SAME<Element, half_bits>)                                  \
+    INSTRUCTION("k16.f32.f16.f16", ", 1, 1" transposed, "+f", __VA_ARGS__);   \
+  else if constexpr (IS_SAME<Element, bfloat_bits>)                           \
+    INSTRUCTION("k16.f32.bf16.bf16", ", 1, 1" transposed, "+f", __VA_ARGS__); \
+  else if constexpr (IS_SAME<Element, unsigned char>)                         \
+    INSTRUCTION("k32.s32.u8.s8", "", "+r", __VA_ARGS__);                      \
+  else if constexpr (IS_SAME<Element, float8_bits>)                           \
+    INSTRUCTION("k32.f32.e4m3.e4m3", ", 1, 1", "+f", __VA_ARGS__);            \
+  else                                                                        \
+    INSTRUCTION("k8.f32.tf32.tf32", ", 1, 1", "+f", __VA_ARGS__);
+
+#define WGMMA(depth_and_types, options, as, columns, count, second, third)                    \
   asm volatile("{ .reg .pred adds; setp.ne.b32 adds, %" #third ", 0;"                          \
                " wgmma.mma_async.sync.aligned.m64n" #columns depth_and_types " {" SUMS_##count \
                "}, %" #count ", %" #second ", adds" options "; }"                              \
@@ -174,16 +150,7 @@ DEVICE unsigned long long describe_lines(ChunkAddress first) {
   template <typename Element, typename Sum>                                             \
   DEVICE void multiply_lines(Sum (&sums)[count], ChunkAddress left, ChunkAddress right, \
                              bool adds = true) {                                        \
-    if constexpr (IS_SAME<Element, half_bits>)                                          \
-      WGMMA(columns, "k16.f32.f16.f16", count, second, third, ", 1, 1, 0, 0", "+f");    \
-    else if constexpr (IS_SAME<Element, bfloat_bits>)                                   \
-      WGMMA(columns, "k16.f32.bf16.bf16", count, second, third, ", 1, 1, 0, 0", "+f");  \
-    else if constexpr (IS_SAME<Element, unsigned char>)                                 \
-      WGMMA(columns, "k32.s32.u8.s8", count, second, third, "", "+r");                  \
-    else if constexpr (IS_SAME<Element, float8_bits>)                                   \
-      WGMMA(columns, "k32.f32.e4m3.e4m3", count, second, third, ", 1, 1", "+f");        \
-    else                                                                                \
-      WGMMA(columns, "k8.f32.tf32.tf32", count, second, third, ", 1, 1", "+f");         \
+    FOR_ELEMENT(WGMMA, ", 0, 0", columns, count, second, third)                         \
   }
 
 DEFINE_MULTIPLY(16, 8, 9, 10)
@@ -196,17 +163,28 @@ DEFINE_MULTIPLY(128, 64, 65, 66)
 DEFINE_MULTIPLY(192, 96, 97, 98)
 DEFINE_MULTIPLY(256, 128, 129, 130)
 
-#define WGMMA_ACROSS_LINES(types)                                                    \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n64k16.f32." types " {" SUMS_32 "}," \
-               " {%32, %33, %34, %35}, %36, 1, 1, 1, 1;"                             \
-               : BIND_32("+f")                                                       \
-               : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]),             \
-                 "l"(describe_lines(right)))
+#define WGMMA_HELD(depth_and_types, options, as, columns, count, operands)                     \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #columns depth_and_types " {" SUMS_##count \
+               "}, " operands ", 1" options ";"                                                \
+               : BIND_##count(as)                                                              \
+               : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "l"(describe_lines(right)))
 
-// Starts adding a product of halves whose depth runs across 16 lines of 64 columns. The left side
-// is in four registers, laid out as for mma.sync.
-template <typename Element>
-DEVICE void multiply_across_lines(float (&sums)[32], const unsigned* left, ChunkAddress right) {
-  if constexpr (IS_SAME<Element, bfloat_bits>) WGMMA_ACROSS_LINES("bf16.bf16");
-  else WGMMA_ACROSS_LINES("f16.f16");
-}
+// Starts adding a product whose left side is in four registers, laid out as for mma.sync.
+#define DEFINE_HELD(name, columns, count, operands, transposed)                    \
+  template <typename Element, typename Sum>                                        \
+  DEVICE void name(Sum (&sums)[count], const unsigned* left, ChunkAddress right) { \
+    FOR_ELEMENT(WGMMA_HELD, transposed, columns, count, operands)                  \
+  }
+
+DEFINE_HELD(multiply_held, 16, 8, "{%8, %9, %10, %11}, %12", ", 0")
+DEFINE_HELD(multiply_held, 32, 16, "{%16, %17, %18, %19}, %20", ", 0")
+DEFINE_HELD(multiply_held, 40, 20, "{%20, %21, %22, %23}, %24", ", 0")
+DEFINE_HELD(multiply_held, 48, 24, "{%24, %25, %26, %27}, %28", ", 0")
+DEFINE_HELD(multiply_held, 56, 28, "{%28, %29, %30, %31}, %32", ", 0")
+DEFINE_HELD(multiply_held, 64, 32, "{%32, %33, %34, %35}, %36", ", 0")
+DEFINE_HELD(multiply_held, 80, 40, "{%40, %41, %42, %43}, %44", ", 0")
+DEFINE_HELD(multiply_held, 96, 48, "{%48, %49, %50, %51}, %52", ", 0")
+DEFINE_HELD(multiply_held, 104, 52, "{%52, %53, %54, %55}, %56", ", 0")
+DEFINE_HELD(multiply_held, 128, 64, "{%64, %65, %66, %67}, %68", ", 0")
+// The depth of these halves runs across 16 lines of 64 columns.
+DEFINE_HELD(multiply_across_lines, 64, 32, "{%32, %33, %34, %35}, %36", ", 1")

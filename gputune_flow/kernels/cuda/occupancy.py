@@ -15,6 +15,7 @@ from gputune_flow.workloads.sizes import Size, ceil_div, largest
 REGISTERS = 65536
 RESIDENT_THREADS = 2048
 RESERVED_SHARED_BYTES = 1024  # the driver's, for each block
+INBOX_BYTES = 16  # for the signal of inbox.cuh
 USUAL_OVERLAP = 2
 
 Features = Callable[[Workload, DeviceInfo, Table], Table]

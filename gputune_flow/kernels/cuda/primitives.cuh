@@ -211,28 +211,6 @@ DEVICE void prefetch_to_l2(const void* from, unsigned bytes) {
   asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" :: "l"(from), "r"(bytes));
 }
 
-DEVICE void announce_to_cluster() { asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory"); }
-DEVICE void publish_to_cluster() { asm volatile("barrier.cluster.arrive.release;" ::: "memory"); }
-DEVICE void wait_for_cluster() { asm volatile("barrier.cluster.wait.acquire;" ::: "memory"); }
-
-// The same place in the shared memory of block `rank` of the cluster.
-DEVICE unsigned address_in_block(int rank, const float* own) {
-  unsigned remote;
-  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(shared_address(own)), "r"(rank));
-  return remote;
-}
-
-DEVICE void store_in_block(int rank, float* to, float value) {
-  asm volatile("st.shared::cluster.f32 [%0], %1;"
-               :: "r"(address_in_block(rank, to)), "f"(value) : "memory");
-}
-
-DEVICE void store_in_block(int rank, float* to, float first, float second) {
-  const unsigned remote = address_in_block(rank, to);
-  asm volatile("st.shared::cluster.v2.f32 [%0], {%1, %2};"
-               :: "r"(remote), "f"(first), "f"(second) : "memory");
-}
-
 #else
 
 DEVICE void wait_for_previous_kernel() {}

@@ -1,5 +1,6 @@
 // Types and scalar functions that every template, and the generated expressions, rely on.
 #include "primitives.cuh"
+#include "signals.cuh"
 
 typedef long long int64;
 typedef INDEX_TYPE Index;

@@ -51,6 +51,7 @@ def _machine():
 
 def compile_for_host(kernel):
     source = kernel.source.replace((KERNELS / "hopper.cuh").read_text(), "")
+    source = source.replace((KERNELS / "signals.cuh").read_text(), "")
     source = source.replace((KERNELS / "primitives.cuh").read_text(), '#include "primitives.h"\n')
     bodies = []
     for launch in kernel.launches:

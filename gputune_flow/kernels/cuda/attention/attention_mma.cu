@@ -6,6 +6,7 @@
 #include "operands.h"
 #include "running_softmax.cuh"
 #include "visible_keys.cuh"
+#include "inbox.cuh"
 
 typedef ELEMENT_TYPE Element;
 
@@ -113,10 +114,10 @@ DEVICE void multiply_values(float (&sums)[PADDED_VALUE / 8][4], const float (&w)
   }
 }
 
-DEVICE void sync_parts() {
-#if SPLIT > 1 && !USES_SCRATCH
-  publish_to_cluster();
-  wait_for_cluster();
+DEVICE void wait_for_partials(const Pointers& p, Index first_owned) {
+#if CLUSTERED
+  const int queries = CEIL_DIV(ramp(int(QUERIES) - int(first_owned)), SPLIT);
+  wait_for_floats(LESSER(queries, OWNED_QUERIES) * LAYERS * (PADDED_VALUE + 2));
 #else
   sync_block();
 #endif
@@ -126,15 +127,15 @@ DEVICE float* partials_of(const Pointers& p, Index block) {
 #if USES_SCRATCH
   return p.scratch + block * PARTIAL_FLOATS;
 #else
-  return reinterpret_cast<float*>(shared_memory());
+  return reinterpret_cast<float*>(shared_memory() + PARTIALS_OFFSET);
 #endif
 }
 
 DEVICE void put_partial(const Pointers& p, int layer, int row, int column, float x, float y) {
   float* const to = partials_of(p, blockIdx.x / SPLIT * SPLIT + row % SPLIT) +
                     (layer * OWNED_QUERIES + row / SPLIT) * PARTIAL_PITCH + column;
-#if SPLIT > 1 && !USES_SCRATCH
-  store_in_block(row % SPLIT, to, x, y);
+#if CLUSTERED
+  send_pair(row % SPLIT, to, x, y);
 #else
   store_pack<2>(to, Pack<float, 2>{{x, y}});
 #endif
@@ -166,10 +167,11 @@ DEVICE void store_results(const Pointers& p, const QueryBlock& block) {
   }
 }
 
-KERNEL(THREADS) run(const Arguments given) {
+KERNEL(THREADS, RESIDENT_BLOCKS) run(const Arguments given) {
   const Pointers p(given);
   const QueryBlock block(p, blockIdx.x / SPLIT, BLOCK_QUERIES);
   if (block.is_past_the_end) return;
+  open_inbox();
   const Index head = block.head, first_query = block.first_query, part = blockIdx.x % SPLIT;
   const int lane = threadIdx.x % 32, warp_query = threadIdx.x / 32 % QUERY_WARPS * 16;
   const int key_warp = threadIdx.x / 32 / QUERY_WARPS;
@@ -200,6 +202,7 @@ KERNEL(THREADS) run(const Arguments given) {
     commit_copies();
   };
   load_step(0);
+  wait_for_inboxes();
   float sums[PADDED_VALUE / 8][4] = {}, totals[2] = {};
   float largest[2] = {MINUS_INFINITY, MINUS_INFINITY};
 
@@ -262,7 +265,7 @@ KERNEL(THREADS) run(const Arguments given) {
   }
 
   begin_storing();
-  sync_parts();  // the partial rows overwrite the tiles
+  if (SPLIT == 1) sync_block();  // the partial rows overwrite the tiles
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int row = warp_query + half * 8 + lane / 4;
@@ -278,7 +281,7 @@ KERNEL(THREADS) run(const Arguments given) {
       put(j * 8 + lane % 4 * 2, sums[j][2 * half], sums[j][2 * half + 1]);
   }
   if (USES_SCRATCH) return;
-  sync_parts();
+  wait_for_partials(p, first_query + part);
   store_results(p, block);
 }
 

@@ -17,7 +17,7 @@ from gputune_flow.workloads import Attention, DeviceInfo, Launch, Workload
 from gputune_flow.workloads.sizes import ceil_div, common_divisor, largest
 
 NAME = "attention_mma"
-SOURCES = running_softmax.sources(NAME)
+SOURCES = running_softmax.sources(NAME, "inbox.cuh")
 LARGEST_HEAD = 256
 SPLITS = (1, 2, 4, 8)  # they divide a warp's queries
 _KEYS_WORTH_A_SPLIT = 256
@@ -51,7 +51,7 @@ def space(workload: Workload, device: DeviceInfo) -> Table:
     padded_keys = ceil_div(largest(workload.depth), keys) * keys
     registers = _registers(workload, table)
     legal = (threads <= 512) & (registers <= 255) & (threads * registers <= occupancy.REGISTERS)
-    legal &= _shared_bytes(workload, table) <= device.fast_memory_bytes
+    legal &= _shared_bytes(workload, device, table) <= device.fast_memory_bytes
     legal &= padded_keys <= np.where(table["split"] > 1, 2, 1.35) * padded_keys.min()
     has_room = _blocks(workload.at(1), table) <= 2 * device.units
     has_room &= table["split"] <= device.largest_cluster
@@ -63,7 +63,7 @@ def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
     threads, keys = _threads(knobs), knobs["key_warps"] * knobs["warp_keys"]
     steps = running_softmax.tiles_in_band(workload, 16 * knobs["query_warps"], _step_keys(knobs))
     sizes = largest(workload.inputs[0].shape[3] + workload.shape[3])
-    shared_bytes, registers = _shared_bytes(workload, knobs), _registers(workload, knobs)
+    shared_bytes, registers = _shared_bytes(workload, device, knobs), _registers(workload, knobs)
     found = occupancy.fill(device, _blocks(workload, knobs), threads, shared_bytes, registers)
     warp_cycles = steps * knobs["warp_keys"] * (sizes / 8 + 8) + 3 * workload.shape[3]
     load_cycles = steps * keys * sizes * workload.inputs[1].itemsize / 48
@@ -78,10 +78,11 @@ default = occupancy.least_estimated(space, features)
 
 def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     threads = _threads(knobs)
-    blocks, shared_bytes = _blocks(workload, knobs), int(_shared_bytes(workload, knobs))
+    blocks, shared_bytes = _blocks(workload, knobs), int(_shared_bytes(workload, device, knobs))
     scan_bytes = running_softmax.scan_bytes(workload)
     is_long = largest(workload.depth) > _STEPS_WORTH_A_SCAN * _step_keys(knobs)
     uses_scratch = knobs["split"] > 1 and not has_clusters(device)
+    fill = occupancy.fill(device, 1, threads, shared_bytes, _registers(workload, knobs))
     constants = occupancy.launch_constants(knobs, threads, uses_scratch) + defines(
         ELEMENT_TYPE=STORAGE_TYPES[element_type(workload)],
         ALIGNMENT=_alignment(workload),
@@ -89,10 +90,14 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
         KEY_WARPS=knobs["key_warps"],
         WARP_KEYS=knobs["warp_keys"],
         SPLIT=knobs["split"],
+        RESIDENT_BLOCKS=int(min(fill["resident_blocks"], ceil_div(largest(blocks), device.units))),
         SCANS_KEYS=scan_bytes > 0 and (is_long or workload.mask.has_band),
+        PARTIALS_OFFSET=int(_partials_offset(workload, device, knobs)),
+        INBOX_SIGNAL_OFFSET=shared_bytes - scan_bytes - occupancy.INBOX_BYTES,
         MASK_OFFSET=shared_bytes - scan_bytes,
     )
-    width = widths(workload.shape[3])[-1]
+    stored = 16 * knobs["query_warps"] * largest(workload.shape[3]) // knobs["split"]
+    width = max(each for each in widths(workload.shape[3]) if each <= max(stored // threads, 2))
     source = running_softmax.attention_source(NAME, workload, device, width, constants)
     cluster = 1 if uses_scratch else knobs["split"]
     main = occupancy.main_launch(knobs, blocks, threads, shared_bytes, cluster)
@@ -131,10 +136,20 @@ def _partial_bytes(workload: Workload, knobs: Settings) -> Any:
     return knobs["key_warps"] * 16 * knobs["query_warps"] * pitch * 4
 
 
-def _shared_bytes(workload: Workload, knobs: Settings) -> Any:
+def _tile_bytes(workload: Workload, knobs: Settings) -> Any:
     itemsize = workload.inputs[0].itemsize
     head, value = (ceil_div(workload.inputs[i].shape[3], 16) * 16 for i in (0, 2))
     queries, keys = 16 * knobs["query_warps"], knobs["key_warps"] * knobs["warp_keys"]
     stages = np.minimum(ceil_div(largest(workload.depth), _step_keys(knobs)), 2)
-    tiles = queries * (head * itemsize + 16) + stages * keys * ((head + value) * itemsize + 32)
-    return np.maximum(tiles, _partial_bytes(workload, knobs)) + running_softmax.scan_bytes(workload)
+    return queries * (head * itemsize + 16) + stages * keys * ((head + value) * itemsize + 32)
+
+
+def _partials_offset(workload: Workload, device: DeviceInfo, knobs: Settings) -> Any:
+    """They reuse the tiles' space, unless other blocks of a cluster may write them at any time."""
+    return _tile_bytes(workload, knobs) * (knobs["split"] > 1) * has_clusters(device)
+
+
+def _shared_bytes(workload: Workload, device: DeviceInfo, knobs: Settings) -> Any:
+    partials_end = _partials_offset(workload, device, knobs) + _partial_bytes(workload, knobs)
+    used = np.maximum(_tile_bytes(workload, knobs), partials_end) + occupancy.INBOX_BYTES
+    return used + running_softmax.scan_bytes(workload)

@@ -346,6 +346,7 @@ run(const Arguments given, TENSOR_MAP_PARAMETER query_map, TENSOR_MAP_PARAMETER 
   const Pointers p(given);
   const QueryBlock block(p, blockIdx.x, BLOCK_QUERIES);
   if (block.is_past_the_end) return;
+  if (threadIdx.x == 32) prefetch_tensor_map(query_map);
   Ring ring(p, key_map, value_map, block.head);
   begin_dependent_work();
   ring.copy_queries(query_map, block.first_query);

@@ -7,7 +7,7 @@ DEVICE float weight_of(float score, float largest) {
 
 // For an empty row this is infinity, which makes its results NaN, as a plain softmax does.
 DEVICE float normaliser(float total) {
-  return EMPTY_ROWS_ZERO && total == 0.0f ? 0.0f : 1.0f / total;
+  return EMPTY_ROWS_ZERO && total == 0.0f ? 0.0f : op_div(1.0f, total);
 }
 
 // Under a causal mask the last queries take the longest, so their blocks start first: those of all

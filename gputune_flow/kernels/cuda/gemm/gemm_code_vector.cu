@@ -115,7 +115,7 @@ class HeldCodes {
 KERNEL(THREADS) run(const Arguments given) {
   const Pointers p(given);
   if (is_past_the_end(p)) return;
-  announce_block();
+  open_inbox();
   const Tile tile(p);
   TileResults results(p, tile);
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;

@@ -51,7 +51,7 @@ class StagedTile {
 KERNEL(THREADS) run(const Arguments given) {
   const Pointers p(given);
   if (is_past_the_end(p)) return;
-  announce_block();
+  open_inbox();
   const Tile tile(p);
   TileResults results(p, tile);
   StagedTile<LeftSide, BLOCK_ROWS> left(p, tile);

@@ -17,7 +17,7 @@ static_assert(SLAB_MULTIPLIES % WARPS_DEEP == 0, "the warps share out each slab'
 KERNEL(THREADS) run(const Arguments given) {
   const Pointers p(given);
   if (is_past_the_end(p)) return;
-  announce_block();
+  open_inbox();
   const Tile tile(p);
   TileResults results(p, tile);
   const int warp = threadIdx.x / 32, lane = threadIdx.x % 32;

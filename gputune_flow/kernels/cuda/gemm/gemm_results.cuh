@@ -3,27 +3,22 @@
 // Blocks that split the depth meet in their cluster, or else in scratch and a second launch.
 #include "gemm_operands.cuh"
 #include "gemm_padding.cuh"
+#include "inbox.cuh"
 
 #define MEETS_IN_SCRATCH (SPLIT > 1 && USES_SCRATCH)
-#define CLUSTERED (SPLIT > 1 && !USES_SCRATCH)
 
 #if MEETS_IN_SCRATCH
 DEVICE Result* scratch_sums(const Pointers& p) { return reinterpret_cast<Result*>(p.scratch); }
 #endif
 
-// Every thread of the block calls this first.
-DEVICE void announce_block() {
-#if CLUSTERED
-  announce_to_cluster();
-#endif
-}
+// The copy engine is slower to start than single stores, but far faster with many.
+#define SENDS_BANDS (CLUSTERED && BLOCK_ROWS > FEW_ROWS)
 
 // For a warp that has no sums: the cluster's barriers count it all the same.
 DEVICE void sit_out_results() {
-#if CLUSTERED
-  sync_warp();
+  wait_for_inboxes();
+#if SENDS_BANDS
   begin_storing();
-  wait_for_cluster();
   announce_to_cluster();
   wait_for_cluster();
 #endif
@@ -34,6 +29,7 @@ class TileResults {
   static constexpr int OWNED_ROWS = CEIL_DIV(BLOCK_ROWS, OWNERS);
   static constexpr int LAYERS = OWNERS * WARPS_DEEP;
   static constexpr int PITCH = BLOCK_COLUMNS + 8;  // spreads rows over the banks; holds moments
+  static constexpr int BAND = WARPS_DEEP * OWNED_ROWS * PITCH;  // what one block has for one owner
   static constexpr int ROW_PACKS = BLOCK_COLUMNS / WIDTH;
   static constexpr int PASSES = CEIL_DIV(OWNED_ROWS * ROW_PACKS, THREADS);
   // Integers have several constants for each column, which only passes of the same columns share.
@@ -52,6 +48,7 @@ class TileResults {
   const Pointers& p;
   const Tile& tile;
   Result* const partials = reinterpret_cast<Result*>(shared_memory() + PARTIALS_OFFSET);
+  Result* const outbox = reinterpret_cast<Result*>(shared_memory());
   Epilogue epilogues[BATCH];
   Result fill;
 
@@ -106,29 +103,27 @@ class TileResults {
   // Call before the main loop, which then hides the latency of bias and residual.
   DEVICE void fetch_epilogue_inputs() {
     fill = FILL;
+    wait_for_inboxes();
     if (FETCH_EARLY) fetch(0);
   }
 
   DEVICE void begin() {
     begin_storing();
-#if CLUSTERED
-    wait_for_cluster();  // every block has started, so its shared memory can be written
-#else
-    sync_threads<THREADS>();  // the partial sums overwrite the operands
-#endif
+    if (!CLUSTERED || SENDS_BANDS) sync_threads<THREADS>();  // the sums overwrite the operands
   }
 
-  // Hands in the sums of two neighbouring columns.
+  // Hands in the sums of two neighbouring columns. Each layer must do so once for all of the tile.
   DEVICE void put(int warp_layer, unsigned row, int column, Result first, Result second) {
-    if (row >= BLOCK_ROWS || (CLUSTERED && tile.first_row + row >= ROWS)) return;
-    const int layer = (CLUSTERED ? tile.part * WARPS_DEEP : 0) + warp_layer;
-    const int owned_row = CLUSTERED ? row % OWNED_ROWS : row;
-    Result* to = partials + (layer * OWNED_ROWS + owned_row) * PITCH + column;
-#if CLUSTERED
-    store_in_block(row / OWNED_ROWS, reinterpret_cast<float*>(to), as_float_bits(first),
-                   as_float_bits(second));
+    if (row >= BLOCK_ROWS) return;
+    const int owner = CLUSTERED ? row / OWNED_ROWS : 0;
+    const int offset = ((warp_layer - owner) * OWNED_ROWS + row) * PITCH + column;
+#if CLUSTERED && !SENDS_BANDS
+    if (tile.first_row + row < ROWS)
+      send_pair(owner, reinterpret_cast<float*>(partials + tile.part * BAND + offset),
+                as_float_bits(first), as_float_bits(second));
 #else
-    store_pack<2>(to, Pack<Result, 2>{{first, second}});
+    Result* const bands = CLUSTERED && owner != tile.part ? outbox : partials;
+    store_pack<2>(bands + owner * BAND + offset, Pack<Result, 2>{{first, second}});
 #endif
   }
 
@@ -138,9 +133,22 @@ class TileResults {
   }
 
   DEVICE void finish() {
-#if CLUSTERED
-    publish_to_cluster();
-    wait_for_cluster();
+#if SENDS_BANDS
+    publish_stores();
+    sync_threads<THREADS>();
+    // Each block starts with another owner.
+    if (threadIdx.x == 0)
+#pragma unroll
+      for (int step = 1; step < SPLIT; ++step) {
+        const int owner = (tile.part + step) % SPLIT;
+        send_floats(owner, partials + tile.part * BAND, outbox + owner * BAND, BAND);
+      }
+    wait_for_floats((SPLIT - 1) * BAND);
+    announce_to_cluster();
+#elif CLUSTERED
+    const int later_rows = int(LESSER(ROWS - tile.first_row, BLOCK_ROWS)) - tile.part * OWNED_ROWS;
+    const int rows = ramp(LESSER(later_rows, OWNED_ROWS));
+    wait_for_floats(rows * LAYERS * (BLOCK_COLUMNS + 2 * HAS_MOMENTS));
 #else
     sync_threads<THREADS>();
 #endif
@@ -153,6 +161,9 @@ class TileResults {
         if (at.inside) store(at, epilogues[i]);
       }
     }
+#if SENDS_BANDS
+    wait_for_cluster();  // until then, the outbox may still be read
+#endif
   }
 };
 

@@ -20,8 +20,10 @@ SHARED_FILES = (
     "gemm_padding.cuh",
     "gemm_results.cuh",
     "gemm_results.py",
+    "inbox.cuh",
 )
 WIDEST_TILE = 256
+FEW_ROWS = 8  # the sums of so few go to their owners one by one
 SPLITS = (1, 2, 3, 4, 6, 8)  # 8 is the largest cluster that is portable
 # One config or a table of them: the arithmetic here serves both.
 Settings = Mapping[str, Any]
@@ -59,12 +61,14 @@ def shared_layout(device: DeviceInfo, knobs: Settings, tile_bytes: Any) -> tuple
     """Where the partial sums start, and the block's shared memory in all.
 
     They reuse the operands' space, unless other blocks of a cluster may write them at any time.
+    Then the inbox's signal follows them, and those to be sent reuse that space.
     """
     owners = knobs["split"] if has_clusters(device) else 1
     rows = ceil_div(knobs["block_rows"], owners) * owners * knobs.get("warps_deep", 1)
     partial_bytes = rows * (knobs["block_columns"] + 8) * 4
-    offset = np.where(owners > 1, tile_bytes, 0)
-    return offset, np.maximum(tile_bytes, offset + partial_bytes)
+    outbox_bytes = partial_bytes * (knobs["block_rows"] > FEW_ROWS)
+    offset = np.where(owners > 1, np.maximum(tile_bytes, outbox_bytes), 0)
+    return offset, np.maximum(tile_bytes, offset + partial_bytes + occupancy.INBOX_BYTES * (owners > 1))
 
 
 def _weights_outgrow_cache(workload: Workload, device: DeviceInfo) -> bool:
@@ -105,9 +109,11 @@ def tiled_kernel(
         WARPS_DEEP=knobs.get("warps_deep", 1),
         TAPS_THROUGH_L1=knobs.get("taps_through_l1", 0),
         SPLIT=split,
+        FEW_ROWS=FEW_ROWS,
         ROWS_FIRST=_weights_outgrow_cache(workload, device),
         DOWN_ROWS=rows_are_neighbours(workload, problem),
         PARTIALS_OFFSET=int(partials_offset),
+        INBOX_SIGNAL_OFFSET=int(shared_bytes) - occupancy.INBOX_BYTES,
     )
     walk = replace(problem.walk, width=knobs.get("direct_run") or problem.walk.width)
     source = codegen.kernel_source(template, workload, walk, constants)

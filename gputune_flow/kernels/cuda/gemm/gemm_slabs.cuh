@@ -26,7 +26,6 @@ DEVICE const char* packed_slab(const Pointers& p, const Tile& tile, Index slab) 
 DEVICE void prefetch_weights(const Pointers& p, const Tile& tile, int held_slabs, int thread) {
   const Index index = held_slabs + tile.first_row / BLOCK_ROWS + thread * ROW_TILES;
   const Index slab = tile.part * PART_SLABS + index;
-  const int end = LESSER(PART_SLABS, held_slabs + PREFETCHED_SLABS);
-  if (held_slabs < PART_SLABS && index < end && slab < ALL_SLABS)
+  if (WEIGHTS_STAY_CACHED && held_slabs < PART_SLABS && index < PART_SLABS && slab < ALL_SLABS)
     prefetch_to_l2(packed_slab(p, tile, slab), RIGHT_SLAB_BYTES);
 }

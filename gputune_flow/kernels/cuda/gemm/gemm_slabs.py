@@ -185,10 +185,9 @@ def packed_weights(
 ) -> tuple[str, dict[int, Packing]]:
     """The constants and packings that go with a left side of this type."""
     problem, bits, depth = Problem.of(workload), gemm_codes.code_bits(workload), _slab_depth(dtype)
-    step_bytes = largest(problem.groups * problem.columns) * knobs["split"] * LINE_BYTES
     constants = defines(
         # More than a third of L2 would be pushed out again before it is read.
-        PREFETCHED_SLABS=device.cache_bytes // 3 // step_bytes,
+        WEIGHTS_STAY_CACHED=workload.inputs[1].distinct_bytes <= device.cache_bytes // 3,
         ELEMENT_TYPE=STORAGE_TYPES[dtype],
         CODE_BITS=bits,
         RIGHT_LINE_BYTES=gemm_codes.line_bytes(workload, depth) if bits else LINE_BYTES,

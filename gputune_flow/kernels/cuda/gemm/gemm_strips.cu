@@ -1,11 +1,14 @@
-// A conv of few channels and few filters in each group, on mma.sync. For each row of the window, a
-// block holds the strip of the image that its pixels read. Neighbouring pixels share their taps
-// there, so it loads a fraction of what im2col would.
+// A conv of few channels and few filters in each group. For each row of the window, a block holds
+// the strip of the image that its pixels read. Neighbouring pixels share their taps there, so it
+// loads a fraction of what im2col would.
 #include "constants.h"
 #if REWRITES
 #undef TAP_SUMS_OFFSET  // the strips hold the true padding
 #endif
 #include "packs.cuh"
+#if WARPGROUPS
+#include "hopper.cuh"
+#endif
 #include "operands.h"
 #include "gemm_loaders.cuh"
 #if REWRITES
@@ -68,6 +71,67 @@ DEVICE const char* in_first_window(int chunk) {
                      tap % WINDOW_WIDTH * DILATION_X * PIXEL_CHUNKS + chunk % TAP_CHUNKS);
 }
 
+typedef unsigned Pixels[BANDS][4];  // 32 bytes of depth, as the tensor cores take them
+
+DEVICE void load_pixels(Pixels& pixels, const int (&windows)[BANDS], int chunk) {
+  const char* left = threadIdx.x % 32 < 16 ? in_first_window(chunk) : in_first_window(chunk + 1);
+#pragma unroll
+  for (int band = 0; band < BANDS; ++band) {
+    load_matrices(pixels[band], left + windows[band] * 16);
+    round_for_tensor_cores(pixels[band]);
+  }
+}
+
+#if WARPGROUPS
+
+DEVICE void multiply(BandSums (&sums)[BANDS], const int (&windows)[BANDS]) {
+  const ChunkAddress weights = chunk_address(ring_address());
+  publish_stores();
+  sync_block();
+  Pixels pixels[2];  // one is loaded while the tensor cores read the other
+#pragma unroll
+  for (int chunk = 0; chunk < DEPTH_CHUNKS; chunk += 2) {
+    const int offset = chunk / LINE_CHUNKS * (RIGHT_SLAB_BYTES / 16) + chunk % LINE_CHUNKS;
+    load_pixels(pixels[chunk / 2 % 2], windows, chunk);
+    begin_multiplies();
+#pragma unroll
+    for (int band = 0; band < BANDS; ++band)
+      multiply_held<Element>(sums[band], pixels[chunk / 2 % 2][band], weights + offset);
+    commit_multiplies();
+    wait_for_multiplies<1>();
+  }
+  wait_for_multiplies<0>();
+#pragma unroll
+  for (BandSums& band : sums)
+#pragma unroll
+    for (Result& sum : band) pin_register(sum);
+}
+
+#else
+
+DEVICE void multiply(BandSums (&sums)[BANDS], const int (&windows)[BANDS]) {
+  const int lane = threadIdx.x % 32;
+  sync_block();
+#pragma unroll
+  for (int chunk = 0; chunk < DEPTH_CHUNKS; chunk += 2) {
+    const char* right = shared_memory() + chunk / LINE_CHUNKS * RIGHT_SLAB_BYTES +
+                        swizzled(lane / 16 * 8 + lane % 8, chunk % LINE_CHUNKS + lane / 8 % 2);
+    Pixels pixels;
+    unsigned weights[4];
+    load_pixels(pixels, windows, chunk);
+#pragma unroll
+    for (int j = 0; j < LESSER(BLOCK_COLUMNS, COLUMNS) / 8; ++j) {
+      if (j % 2 == 0) load_matrices(weights, right + j * 8 * LINE_BYTES);
+#pragma unroll
+      for (int band = 0; band < BANDS; ++band)
+        multiply_tile<Element>(reinterpret_cast<Result(&)[4]>(sums[band][4 * j]), pixels[band],
+                               weights[j % 2 * 2], weights[j % 2 * 2 + 1]);
+    }
+  }
+}
+
+#endif
+
 KERNEL(THREADS, RESIDENT_BLOCKS) run(const Arguments given) {
   const Pointers p(given);
   if (is_past_the_end(p)) return;
@@ -89,28 +153,7 @@ KERNEL(THREADS, RESIDENT_BLOCKS) run(const Arguments given) {
                     window_of(p, tile.first_row);
   BandSums sums[BANDS] = {};
   wait_for_copies<0>();
-  sync_block();
-
-#pragma unroll
-  for (int chunk = 0; chunk < DEPTH_CHUNKS; chunk += 2) {
-    const char* left = lane < 16 ? in_first_window(chunk) : in_first_window(chunk + 1);
-    const char* right = shared_memory() + chunk / LINE_CHUNKS * RIGHT_SLAB_BYTES +
-                        swizzled(lane / 16 * 8 + lane % 8, chunk % LINE_CHUNKS + lane / 8 % 2);
-    unsigned a[BANDS][4], b[4];
-#pragma unroll
-    for (int band = 0; band < BANDS; ++band) {
-      load_matrices(a[band], left + windows[band] * 16);
-      round_for_tensor_cores(a[band]);
-    }
-#pragma unroll
-    for (int j = 0; j < LESSER(BLOCK_COLUMNS, COLUMNS) / 8; ++j) {
-      if (j % 2 == 0) load_matrices(b, right + j * 8 * LINE_BYTES);
-#pragma unroll
-      for (int band = 0; band < BANDS; ++band)
-        multiply_tile<Element>(reinterpret_cast<Result(&)[4]>(sums[band][4 * j]), a[band],
-                               b[j % 2 * 2], b[j % 2 * 2 + 1]);
-    }
-  }
+  multiply(sums, windows);
   begin_storing();
   results.store(sums);
 }

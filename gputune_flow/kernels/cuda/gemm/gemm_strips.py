@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gputune_flow.devices.cuda.architecture import has_warpgroups
 from gputune_flow.kernels.c_source import defines
 from gputune_flow.kernels.cuda import codegen, occupancy
 from gputune_flow.kernels.cuda.gemm import (
@@ -21,7 +22,7 @@ from gputune_flow.workloads import Conv, DeviceInfo, Workload
 from gputune_flow.workloads.sizes import as_fixed, ceil_div, largest, smallest
 
 NAME = "gemm_strips"
-SOURCES = codegen.sources(NAME, *gemm_runs.SHARED_FILES, *gemm_warp_results.SHARED_FILES)
+SOURCES = codegen.sources(NAME, "hopper.cuh", *gemm_runs.SHARED_FILES, *gemm_warp_results.SHARED_FILES)
 MOST_SLABS = 12  # all the weights of a tile are in shared memory, and their loop is unrolled
 MOST_WEIGHT_LINES = 1024  # each column of tiles loads the strips again
 
@@ -39,7 +40,8 @@ def accepts(workload: Workload, device: DeviceInfo) -> bool:
 
 def space(workload: Workload, device: DeviceInfo) -> Table:
     tiles = gemm_results.well_filled(workload, _tiles(workload, device))
-    return cross(tiles, overlap=occupancy.overlaps(device))
+    warpgroups = (0, 1) if has_warpgroups(device) else (0,)
+    return cross(tiles, warpgroups=warpgroups, overlap=occupancy.overlaps(device))
 
 
 def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
@@ -49,7 +51,9 @@ def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
     found = occupancy.fill(device, blocks, threads, shared_bytes, _registers(knobs))
     chunks = _strips(workload) * _strip_chunks(workload, knobs)
     slabs, columns = gemm_slabs.all_slabs(_in_chunks(workload)), knobs["block_columns"]
-    math_cycles = slabs * knobs["block_rows"] * (columns / 20 + 1 + columns / 16 / knobs["bands"])
+    by_warps = columns / 20 + 1 + columns / 16 / knobs["bands"]
+    row_cycles = np.where(knobs["warpgroups"], columns / 32 + 1, by_warps)
+    math_cycles = slabs * knobs["block_rows"] * row_cycles
     store_cycles = gemm_warp_results.store_cycles(workload, knobs) * threads / 128
     work = chunks / 3 + 2 * slabs * columns + math_cycles + store_cycles
     # Blocks that share an SM hide each other's phases.
@@ -72,6 +76,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     fill = occupancy.fill(device, 1, threads, shared_bytes, registers)
     constants = gemm_runs.constants(workload, _stacked(workload)) if rewrites else ""
     constants += defines(
+        WARPGROUPS=knobs["warpgroups"],
         REWRITES=rewrites,
         PIXEL_CHUNKS=pixel,
         STEP_CHUNKS=step,

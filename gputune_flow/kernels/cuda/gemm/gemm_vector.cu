@@ -14,7 +14,7 @@ static_assert(THREADS == LAYER_THREADS * WARPS_DEEP, "a thread has one chunk of 
 KERNEL(THREADS) run(const Arguments given) {
   const Pointers p(given);
   if (is_past_the_end(p)) return;
-  announce_block();
+  open_inbox();
   const Tile tile(p);
   TileResults results(p, tile);
   const int chunk = threadIdx.x % LINE_CHUNKS, layer = threadIdx.x / LAYER_THREADS;

@@ -54,12 +54,14 @@ DEVICE void consume(const Pointers& p, const Tile& tile, const Ring& ring, int g
   BandMoments moments;
   results.fetch_epilogue_inputs();
 
+  bool is_filled = false;
 #pragma unroll 1
   for (int first = 0, lap = 0; first < (REFILLS ? steps : 1); first += STAGES, lap ^= 1)
 #pragma unroll
     for (int stage = 0; stage < STAGES; ++stage) {
       if (first + stage >= steps) break;
-      wait_for_signal(ring.filled(stage), lap);
+      if (__builtin_expect(!is_filled, false)) wait_for_signal(ring.filled(stage), lap);
+      is_filled = has_signal_come(ring.filled((stage + 1) % STAGES), lap ^ (stage + 1) / STAGES);
       begin_multiplies();
 #pragma unroll
       for (int chunk = 0; chunk < USED_CHUNKS; chunk += 2) {
@@ -92,7 +94,7 @@ DEVICE void consume(const Pointers& p, const Tile& tile, const Ring& ring, int g
 KERNEL(THREADS + 32, RESIDENT_BLOCKS) run(const Arguments given, TENSOR_MAP_PARAMETER map) {
   const Pointers p(given);
   if (is_past_the_end(p)) return;
-  announce_block();
+  open_inbox();
   const Tile tile(p);
   const Ring ring;
   const int group = warpgroup_index();
@@ -105,6 +107,7 @@ KERNEL(THREADS + 32, RESIDENT_BLOCKS) run(const Arguments given, TENSOR_MAP_PARA
   sync_block();
   if (is_producer) {
     if (elect_one_lane()) produce(p, map, tile, ring);
+    sync_warp();
     sit_out_results();
   } else {
     consume(p, tile, ring, group);

@@ -243,9 +243,13 @@ void expect_bytes(SharedAddress signal, int bytes) {
   if (!state.pending_bytes) state.barrier.release_if_full();
 }
 
+bool has_signal_come(SharedAddress signal, int lap_parity) {
+  return signals.at(signal).barrier.phase % 2 != lap_parity;
+}
+
 void wait_for_signal(SharedAddress signal, int lap_parity) {
   const Barrier& barrier = signals.at(signal).barrier;
-  if (barrier.phase % 2 == lap_parity) wait(barrier, barrier.phase);
+  if (!has_signal_come(signal, lap_parity)) wait(barrier, barrier.phase);
 }
 
 void copy_bytes(void* to, const void* from, int bytes, SharedAddress signal) {
@@ -297,21 +301,26 @@ void start_warpgroup_multiply(void* sums, int count, const char* left, const cha
   });
 }
 
-void start_multiply_across_lines(float* sums, const unsigned* left, const char* right,
-                                 Factors type) {
-  if (uintptr_t(right) % 1024) fault = "swizzled lines are not aligned to 1,024 bytes";
+void start_multiply_held(void* sums, int count, const unsigned* left, const char* right,
+                         Factors type, bool across_lines) {
+  if (uintptr_t(right) % 1024 >= (across_lines ? 1 : 128))
+    fault = "swizzled lines are not aligned to 1,024 bytes";
   const auto& all = exchange(left, 16);
   const int lane = self->thread % WARP;
-  float rows[2][16];
+  uint32_t rows[2][8];
   for (int row = 0; row < 2; ++row)
-    for (int k = 0; k < 16; ++k)
-      rows[row][k] = factor_in(all[lane / 4 * 4 + k / 2 % 4][k / 8 * 2 + row], type, k % 2);
+    for (int word = 0; word < 8; ++word)
+      rows[row][word] = all[lane / 4 * 4 + word % 4][word / 4 * 2 + row];
+  const auto half_of = [=](int column, int k) -> uint32_t {
+    const int byte = across_lines ? k * 128 + column * 2 : column * 128 + k * 2;
+    return read_as<uint16_t>(reinterpret_cast<void*>(swizzled(uintptr_t(right) + byte)));
+  };
   self->multiplies.groups.back().push_back([=] {
-    for (int i = 0; i < 32; ++i)
-      for (int k = 0; k < 16; ++k) {
-        const uintptr_t pair = swizzled(uintptr_t(right) + k * 128 + i / 4 * 16 + lane % 4 * 4);
-        const uint32_t word = read_as<uint32_t>(reinterpret_cast<void*>(pair));
-        sums[i] += rows[i / 2 % 2][k] * factor_in(word, type, i % 2);
+    for (int i = 0; i < count; ++i)
+      for (int word = 0; word < 8; ++word) {
+        const int column = i / 4 * 8 + lane % 4 * 2 + i % 2;
+        const uint32_t halves = half_of(column, 2 * word) | half_of(column, 2 * word + 1) << 16;
+        add_products(sums, i, rows[i / 2 % 2][word], halves, type);
       }
   });
 }

@@ -33,10 +33,11 @@ void load_warp_matrices(unsigned* to, const void* row, bool transposed);
 void multiply_warp_tile(void* sums, const unsigned* a, unsigned b0, unsigned b1, Factors type);
 void start_warpgroup_multiply(void* sums, int count, const char* left, const char* right,
                               Factors type, bool adds);
-void start_multiply_across_lines(float* sums, const unsigned* left, const char* right,
-                                 Factors type);
+void start_multiply_held(void* sums, int count, const unsigned* left, const char* right,
+                         Factors type, bool across_lines);
 void create_signal(SharedAddress signal, int arrivals);
 void expect_bytes(SharedAddress signal, int bytes);
+bool has_signal_come(SharedAddress signal, int lap_parity);
 void wait_for_signal(SharedAddress signal, int lap_parity);
 void copy_bytes(void* to, const void* from, int bytes, SharedAddress signal);
 void copy_voxels(void* to, const TensorMap& map, int channel, int x, int y, int z, int image,

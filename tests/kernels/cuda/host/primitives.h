@@ -1,4 +1,4 @@
-// The host version of primitives.cuh and hopper.cuh.
+// The host version of primitives.cuh, signals.cuh and hopper.cuh.
 #include "machine.h"
 
 #define DEVICE inline
@@ -96,13 +96,20 @@ inline void let_next_kernel_start() {}
 inline void prefetch_to_l2(const void*, unsigned) {}
 inline void announce_to_cluster() { arrive_at_cluster_barrier(); }
 inline void publish_to_cluster() { arrive_at_cluster_barrier(); }
-inline void store_in_block(int rank, float* to, float value) {
-  *reinterpret_cast<float*>(block_shared_memory(rank) +
-                            (reinterpret_cast<char*>(to) - shared_memory())) = value;
+inline void publish_signals_to_cluster() {}
+inline SharedAddress shared_address(void* pointer) { return static_cast<char*>(pointer); }
+inline SharedAddress address_in_block(int rank, void* own) {
+  return block_shared_memory(rank) + (shared_address(own) - shared_memory());
 }
-inline void store_in_block(int rank, float* to, float first, float second) {
-  store_in_block(rank, to, first);
-  store_in_block(rank, to + 1, second);
+inline void store_in_block(int rank, float* to, float value) {
+  *reinterpret_cast<float*>(address_in_block(rank, to)) = value;
+}
+inline void copy_to_block(int rank, void* to, const void* from, int bytes, SharedAddress signal) {
+  copy_bytes(address_in_block(rank, to), from, bytes, address_in_block(rank, signal));
+}
+inline void send_to_block(int rank, float* to, float first, float second, SharedAddress signal) {
+  alignas(16) const float pair[2] = {first, second};
+  copy_to_block(rank, to, pair, sizeof pair, signal);
 }
 
 inline SharedAddress ring_address() { return shared_memory(); }
@@ -136,7 +143,11 @@ void multiply_lines(Sum (&sums)[COUNT], ChunkAddress left, ChunkAddress right, b
   start_warpgroup_multiply(sums, COUNT, (const char*)(16 * left), (const char*)(16 * right),
                            FACTORS<Element>, adds);
 }
+template <typename Element, typename Sum, int COUNT>
+void multiply_held(Sum (&sums)[COUNT], const unsigned* left, ChunkAddress right) {
+  start_multiply_held(sums, COUNT, left, (const char*)(16 * right), FACTORS<Element>, false);
+}
 template <typename Element>
 void multiply_across_lines(float (&sums)[32], const unsigned* left, ChunkAddress right) {
-  start_multiply_across_lines(sums, left, (const char*)(16 * right), FACTORS<Element>);
+  start_multiply_held(sums, 32, left, (const char*)(16 * right), FACTORS<Element>, true);
 }

@@ -1,0 +1,40 @@
+// How the blocks of a cluster hand each other partial sums. A block counts the bytes that arrive,
+// which spares them the fence of a barrier: that takes over half a microsecond.
+
+#define CLUSTERED (SPLIT > 1 && !USES_SCRATCH)
+
+#if CLUSTERED
+
+DEVICE SharedAddress inbox_signal() { return shared_address(shared_memory() + INBOX_SIGNAL_OFFSET); }
+
+// Every thread calls this first, and then wait_for_inboxes before it sends or ends.
+DEVICE void open_inbox() {
+  if (threadIdx.x == 0) {
+    create_signal(inbox_signal(), 1);
+    publish_signals_to_cluster();
+  }
+  announce_to_cluster();
+}
+
+DEVICE void wait_for_inboxes() { wait_for_cluster(); }
+
+DEVICE void send_pair(int rank, float* to, float first, float second) {
+  send_to_block(rank, to, first, second, inbox_signal());
+}
+
+// Of shared memory, which must then last until the other block has said that they are there.
+DEVICE void send_floats(int rank, void* to, const void* from, int count) {
+  copy_to_block(rank, to, from, 4 * count, inbox_signal());
+}
+
+DEVICE void wait_for_floats(int count) {
+  if (threadIdx.x == 0) expect_bytes(inbox_signal(), 4 * count);
+  wait_for_signal(inbox_signal(), 0);
+}
+
+#else
+
+DEVICE void open_inbox() {}
+DEVICE void wait_for_inboxes() {}
+
+#endif
