@@ -113,6 +113,7 @@ class Plan:
     # Before each run, these are worked out and stored as int32 at `sizes_offset` in the arena.
     sizes: tuple[Size, ...] = ()
     sizes_offset: int = 0
+    side_by_side: bool = False  # it has only kernels, and is faster if each waits only for `after`
 
     @property
     def kernels(self) -> list[KernelRun]:
@@ -126,6 +127,19 @@ class Plan:
     def launch_count(self) -> int:
         """Of one inference, without what ONNX Runtime launches inside segments."""
         return sum(len(kernel.launches) for kernel in self.kernels)
+
+    @property
+    def launch_order(self) -> list[tuple[int, ...]]:
+        """For each of the kernels' launches, those that it waits for."""
+        order: list[tuple[int, ...]] = []
+        ends: list[int] = []
+        for kernel in self.kernels:
+            awaited = [ends[step] for step in kernel.after] if self.side_by_side else ends[-1:]
+            for _ in kernel.launches:
+                order.append(tuple(awaited))
+                awaited = [len(order) - 1]
+            ends += awaited
+        return order
 
     @property
     def weights(self) -> list[Digest]:

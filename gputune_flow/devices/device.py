@@ -62,10 +62,11 @@ class Stream(Protocol):
         DeviceError is raised and the stream stays usable.
         """
 
-    def link(self, calls: Sequence[Call]) -> Replay:
+    def link(self, calls: Sequence[Call], order: Sequence[Sequence[int]]) -> Replay:
         """Like `record`, but with no capture, which would fail another thread's synchronise.
 
-        It is not confined to a share of the GPU.
+        Each call waits only for the earlier ones that `order` gives for it. The graph is not
+        confined to a share of the GPU.
         """
 
     def between_copies(

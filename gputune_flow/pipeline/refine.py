@@ -131,7 +131,7 @@ class _Chooser:
 
 
 def _changes(configs: Configs, alone: Configs) -> dict[str, Config]:
-    return {key: config for key, config in configs.items() if config != alone[key]}
+    return {key: config for key, config in configs.items() if config != alone.get(key)}
 
 
 def _heaviest_first(tasks: list[Task], device: DeviceInfo) -> dict[str, Ranking]:

@@ -22,6 +22,12 @@ class DuelResult:
     challenger_wins: bool
 
 
+def may_win(holder: Timer, challenger: Timer) -> bool:
+    """A first look, which spares most challengers the duel."""
+    challenger()
+    return any(challenger() < holder() for _ in range(2))
+
+
 def duel(holder: Timer, challenger: Timer, deadline: float) -> DuelResult | None:
     """Time both in turns until it is clear. None if `time.monotonic` passes the deadline first."""
     pairs: list[tuple[float, float]] = []

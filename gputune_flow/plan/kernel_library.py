@@ -31,6 +31,15 @@ class KernelLibrary:
                 self._compiling[kernel.source] = self._pool.submit(kernel.source)
         return self._kernels[key]
 
+    @property
+    def is_idle(self) -> bool:
+        return all(future.done() for future in self._compiling.values())
+
+    def is_compiled(self, workload: Workload, config: Config) -> bool:
+        """Or has failed to. It asks for nothing."""
+        kernel = self._kernels.get((workload.key, config))
+        return kernel is not None and self._compiling[kernel.source].done()
+
     def binary(self, workload: Workload, config: Config, timeout: float | None = None) -> Digest:
         """Wait for it. Raises CompileError, or TimeoutError."""
         source = self.request(workload, config).source

@@ -38,6 +38,7 @@ class LiveModel:
     ) -> None:
         self.library = library
         self.workloads = {workload.key: workload for workload in bucket.program.workloads}
+        self.counts = {workload.key: count for workload, count in bucket.program.workloads.items()}
         self._spec = spec
         self._precision = precision
         self._device = open_device(spec)
@@ -46,6 +47,7 @@ class LiveModel:
         self._assets = assets
         self._planner = Planner(bucket, library)
         self._plan = self._planner.plan(configs)
+        self.has_branches = self._planner.has_branches and spec.traits.has_own_memory
         self._first_configs = configs
         self._steps: dict[tuple[int, Config], Step] = {}
         inputs = (feed[tensor.name] for tensor in bucket.program.inputs)
@@ -63,21 +65,17 @@ class LiveModel:
         seconds = max(self._stream.time(self._bound.replay), 1e-9)
         self._replays = min(max(round(SAMPLE_SECONDS / seconds), 1), MOST_REPLAYS_IN_A_SAMPLE)
 
-    def prepare(self, configs: Configs) -> None:
-        """Put these kernels and their weights on the device. Earlier timers are then invalid."""
-        steps = self._steps_for(configs)
-        scratch = (
-            self.library.request(workload, configs[key]).scratch_bytes
-            for key, workload in self.workloads.items()
-        )
-        plan = Plan("live", (), (), steps, self._planner.scratch_offset + max(scratch, default=0))
+    def prepare(self, configs: Configs) -> bool:
+        """Put these kernels and their weights on the device. True if that voids earlier timers."""
+        plan = self._plan_for(configs)
         self._load(plan)
-        if plan.arena_bytes > self._bound.workspace.arena.array.size:
+        if has_outgrown := plan.arena_bytes > self._bound.workspace.arena.array.size:
             self._bind(plan.arena_bytes)
+        return bool(has_outgrown)
 
     def timer(self, configs: Configs) -> Timer:
         """For configs that have been prepared. Each call records a new graph."""
-        replay = self._bound.sequence(self._steps_for(configs))
+        replay = self._bound.graph_of(self._plan_for(configs))
 
         def sample() -> None:
             for _ in range(self._replays):
@@ -87,10 +85,10 @@ class LiveModel:
 
     def gives_same_outputs(self, configs: Configs) -> bool:
         """As the first configs did, unless the model is random."""
-        replay = self._bound.sequence(self._steps_for(configs))
+        replay = self._bound.graph_of(self._plan_for(configs))
         return not self._is_repeatable or self._agrees(replay)
 
-    def _steps_for(self, configs: Configs) -> tuple[Step, ...]:
+    def _plan_for(self, configs: Configs) -> Plan:
         steps = list(self._plan.steps)
         for index, step in enumerate(steps):
             if isinstance(step, KernelRun) and configs[step.task] != self._first_configs[step.task]:
@@ -98,7 +96,7 @@ class LiveModel:
                 if key not in self._steps:
                     self._steps[key] = self._planner.step(index, configs)
                 steps[index] = self._steps[key]
-        return tuple(steps)
+        return self._planner.plan_of(steps, configs)
 
     def _load(self, plan: Plan) -> None:
         self._assets.add_weights(plan.weights, self._stream)

@@ -1,9 +1,12 @@
 """From a bucket's program and a config for each of its tasks to a plan."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import lru_cache
 from itertools import pairwise
+
+import networkx as nx
 
 from gputune_flow.bundle.manifest import (
     Address,
@@ -29,6 +32,9 @@ from gputune_flow.workloads.sizes import Size, Symbol
 Configs = Mapping[str, Config]  # by workload key
 Choices = Mapping[Bucket, Configs]
 
+# Beside its tasks' configs, a bucket's may have this one, for the plan itself.
+ORDER, SIDE_BY_SIDE = "order", Config("side_by_side", ())
+
 
 class Planner:
     """The arena's layout does not depend on the configs: all kernels share the scratch at its end.
@@ -40,6 +46,7 @@ class Planner:
         self.program = bucket.program
         self.layout = lay_out(self.program)
         self._bucket = bucket
+        self._is_relocatable = is_relocatable(self.program)
         self._library = library
         self._sizes, self._size_starts = _table_of_sizes(self.program)
         self.scratch_offset = self.layout.size + (
@@ -47,39 +54,55 @@ class Planner:
         )
 
     def plan(self, configs: Configs) -> Plan:
-        chosen = {
-            index: (step.workload, configs[step.workload.key])
-            for index, step in enumerate(self.program.steps)
-            if isinstance(step, KernelStep)
-        }
-        scratch = {at: self._library.request(*each).scratch_bytes for at, each in chosen.items()}
+        self._scratch_bytes(configs)  # all start compiling
         # Packing and hashing release the interpreter's lock.
         with ThreadPoolExecutor(min(8, usable_threads())) as threads:
             indices = range(len(self.program.steps))
             steps = list(threads.map(lambda index: self.step(index, configs), indices))
-        users = [index for index, size in scratch.items() if size]
-        for earlier, index in pairwise(users):
-            steps[index] = replace(
-                steps[index], after=tuple(sorted({*steps[index].after, earlier}))
-            )
+        return self.plan_of(steps, configs)
+
+    def plan_of(self, steps: Sequence[Step], configs: Configs) -> Plan:
+        """From what `step` gave for these configs."""
+        scratch, after = self._scratch_bytes(configs), list(self.layout.after)
+        for earlier, index in pairwise(index for index, size in scratch.items() if size):
+            after[index] = tuple(sorted({*after[index], earlier}))
+        if side_by_side := configs.get(ORDER) == SIDE_BY_SIDE:
+            after = list(_without_implied(tuple(after)))
         return Plan(
             self._bucket.variant.label,
             tuple(map(self._tensor, self.program.inputs)),
             tuple(map(self._tensor, self.program.outputs)),
-            tuple(steps),
+            tuple(
+                step if step.after == own else replace(step, after=own)
+                for step, own in zip(steps, after, strict=True)
+            ),
             self.scratch_offset + max(scratch.values(), default=0),
-            is_relocatable(self.program),
+            self._is_relocatable,
             tuple(Symbol(name, span.start, span[-1]) for name, span in self._bucket.box.items()),
             self._bucket.guards,
             self._sizes,
             self.layout.size,
+            side_by_side,
         )
+
+    @property
+    def has_branches(self) -> bool:
+        """Whether it has only kernels of fixed sizes, of which some could run side by side."""
+        is_chain = all(at - 1 in after for at, after in enumerate(self.layout.after) if at)
+        return not (is_chain or self._sizes or self.program.fallback_nodes)
 
     def step(self, index: int, configs: Configs) -> Step:
         step = self.program.steps[index]
         if isinstance(step, SegmentStep):
             return self._segment(step, self.layout.after[index])
         return self._kernel(step, configs[step.workload.key], self.layout.after[index])
+
+    def _scratch_bytes(self, configs: Configs) -> dict[int, int]:
+        return {
+            index: self._library.request(step.workload, configs[step.workload.key]).scratch_bytes
+            for index, step in enumerate(self.program.steps)
+            if isinstance(step, KernelStep)
+        }
 
     def _kernel(self, step: KernelStep, config: Config, after: tuple[int, ...]) -> KernelRun:
         workload = step.workload
@@ -125,6 +148,14 @@ class Planner:
     def _packed_address(self, pointer: Pointer, operand: Operand, packing: Packing) -> Address:
         buffer = self.program.buffers[pointer.buffer]
         return Address(0, self._library.weights.packed(buffer, pointer.offset, operand, packing))
+
+
+@lru_cache(maxsize=8)
+def _without_implied(after: tuple[tuple[int, ...], ...]) -> list[tuple[int, ...]]:
+    """In a CUDA graph, each edge between branches takes time."""
+    waits = nx.DiGraph((step, earlier) for step, each in enumerate(after) for earlier in each)
+    graph = nx.transitive_reduction(waits)
+    return [tuple(sorted(graph.adj.get(step, ()))) for step in range(len(after))]
 
 
 def _table_of_sizes(program: Program) -> tuple[tuple[Size, ...], dict[tuple[Size, ...], int]]:

@@ -1,6 +1,6 @@
 """A plan tied to one stream and arena, ready to replay."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from gputune_flow.bundle.blobs import Blobs
 from gputune_flow.bundle.manifest import KernelRun, Plan, SegmentRun, Step, TensorSpec
 from gputune_flow.devices.device import Call, Copy, Replay
 from gputune_flow.errors import DeviceError
-from gputune_flow.runtime.direct_runs import DirectRuns
+from gputune_flow.runtime.direct_runs import DirectRuns, Outputs
 from gputune_flow.runtime.flags import Flags
 from gputune_flow.runtime.host_runs import HostRuns
 from gputune_flow.runtime.segment import SegmentSession, Values, is_on_host, memory_of
@@ -47,21 +47,37 @@ class BoundPlan:
             (workspace.locate(tensor), np.dtype(tensor.dtype), tensor) for tensor in plan.outputs
         )
         # Segments are captured on the first run: warming them up needs an input that is valid.
-        self.replay: Replay = self.sequence(plan.steps)
+        self.replay: Replay = self.graph_of(plan)
         self._is_settled = not self.segments
         self._direct: DirectRuns | None = None
         self._from_host: HostRuns | None = None
         self._prepare_single_launches()
         self._all_outputs = tuple(range(len(plan.outputs)))
 
+    def start_again(self, feed: Mapping[str, Any]) -> Outputs | None:
+        """Launches now, if the feed holds the very arrays of the last run."""
+        return self._direct.start_again(feed) if self._direct else None
+
     def run(
-        self, inputs: Sequence[Any], sizing: Sizing, wanted: tuple[int, ...], on_device: bool
+        self,
+        inputs: Sequence[Any],
+        sizing: Sizing,
+        wanted: tuple[int, ...],
+        on_device: bool,
+        started: Outputs | None = None,
     ) -> list[Any]:
-        """One inference on contiguous inputs, given in the plan's order."""
+        """One inference on contiguous inputs, given in the plan's order.
+
+        `started` is what `start_again` gave for them, if all outputs are wanted.
+        """
         flags, single = self._flags, self._direct if on_device else self._from_host
-        if flags.messages:
+        results: list[Any] | None = None
+        if started and self._direct:
+            results = self._direct.finish(inputs, started)
+        else:
             flags.lower()
-        results = single and wanted == self._all_outputs and single.run(inputs)
+            if single and wanted == self._all_outputs:
+                results = single.run(inputs)
         if not results:
             self._start(inputs, sizing, on_device)
             results = self._finish(sizing, wanted, on_device)
@@ -127,6 +143,12 @@ class BoundPlan:
         stream.synchronize()
         mailbox.deliver()
         return results
+
+    def graph_of(self, plan: Plan) -> Replay:
+        """For this plan, or for it with other kernels."""
+        if plan.side_by_side and self.workspace.spec.share == 100:
+            return self.workspace.stream.link(self._flags.all_calls(plan), plan.launch_order)
+        return self.sequence(plan.steps)
 
     def sequence(self, steps: Sequence[Step]) -> Replay:
         """These steps as one graph, or as several around the segments that cannot be in one."""

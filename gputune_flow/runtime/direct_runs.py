@@ -4,12 +4,13 @@ A graph holds its addresses for good, so each set of addresses needs a graph of 
 because GPU allocators hand a serving loop the same few addresses again and again.
 """
 
+import weakref
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from operator import attrgetter
-from typing import Any
+from operator import attrgetter, call
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,12 @@ Place = tuple[int, Any]  # a tensor's address in the plan, and the caller's arra
 _address_of = attrgetter("data.ptr")
 
 
+class Outputs(NamedTuple):
+    arrays: list[Any]
+    addresses: Addresses
+    queue: int  # that their memory is tied to
+
+
 class DirectRuns:
     """For a plan of fixed shapes that replays as the one graph `whole`, on a whole GPU."""
 
@@ -45,52 +52,76 @@ class DirectRuns:
         for position, form in enumerate(self._outputs):
             alike[form].append(position)
         self._alike = [positions for positions in alike.values() if positions[1:]]
-        self._spare: tuple[int, list[Any], Addresses] | None = None  # with the queue it is tied to
+        self._names = tuple(tensor.name for tensor in plan.inputs)
+        self._spare: Outputs | None = None
+        # The graph for the spare outputs and the last inputs, and which objects those were.
+        self._again: tuple[Replay, tuple[int, ...], tuple[weakref.ref[Any], ...]] | None = None
         self._empty = workspace.device.arrays.empty
         self._graphs: dict[Addresses, Replay] = {}
         self._sightings: Counter[Addresses] = Counter()
 
     def run(self, inputs: Sequence[Any]) -> list[Any] | None:
         """All outputs, or None where there is no graph for these arrays."""
-        if not self._is_possible:
+        if not self._is_possible or np.ndarray in map(type, inputs):
             return None
-        given = []
-        for array in inputs:
-            if type(array) is np.ndarray:
-                return None
-            given.append(array.data.ptr)
-        stream = self._workspace.stream
-        spare, self._spare, replay = self._spare, None, None
-        if spare and spare[0] == (queue := stream.wait_for_arrays()):
-            _, outputs, addresses = spare
-            key = (*given, *addresses)
-            replay = self._graphs.get(key) or self._record_if_frequent(key, (*inputs, *outputs))
-        is_new = False
-        if replay is None:
-            self._workspace.held.clear()  # their addresses are the likeliest to have a graph
-            outputs, addresses = self._new_outputs()
-            is_new = (key := (*given, *addresses)) not in self._graphs
-            replay = self._graphs.get(key) or self._record_if_frequent(key, (*inputs, *outputs))
-            if replay is None:
-                return None
-            queue = stream.wait_for_arrays()
+        given, queue = tuple(map(_address_of, inputs)), self._workspace.stream.wait_for_arrays()
+        spare, self._spare = self._spare, None
+        if spare and spare.queue == queue and (replay := self._graph(inputs, given, spare)):
+            replay()
+            return self.finish(inputs, spare)
+        self._workspace.held.clear()  # their addresses are the likeliest to have a graph
+        fresh = self._new_outputs(queue)
+        is_new = given + fresh.addresses not in self._graphs
+        spare = None  # it had no graph, and the pool may now offer it again
+        if not (replay := self._graph(inputs, given, fresh)):
+            return None
+        self._workspace.stream.wait_for_arrays()  # for the memory's last use
         replay()
-        # The next call's outputs cost no latency now. They also mean another graph to record, so
-        # they wait until this one has been of use.
-        if self._workspace.hold(outputs) and not is_new:
-            spare = None  # if it had no graph, the pool may now offer it again
-            with suppress(MemoryError):
-                self._spare = (queue, *self._new_outputs())
-        stream.synchronize()
-        return outputs
+        # A spare set means another graph to record, so it waits until this one has been of use.
+        return self.finish(inputs, fresh, wants_spare=not is_new)
 
-    def _new_outputs(self) -> tuple[list[Any], Addresses]:
+    def start_again(self, feed: Mapping[str, Any]) -> Outputs | None:
+        """An array keeps its memory, so the very same ones are safe to launch on unchecked.
+
+        The caller checks them while the device is busy, and then calls `finish`.
+        """
+        if not (spare := self._spare) or not self._again or type(feed) is not dict:
+            return None
+        replay, identities, arrays = self._again
+        # A dead array's identity may have passed to another.
+        if not tuple(map(id, map(feed.get, self._names))) == identities == _living(arrays):
+            return None
+        if spare.queue != self._workspace.stream.wait_for_arrays():
+            return None
+        self._spare = None
+        self._flags.lower()
+        replay()
+        return spare
+
+    def finish(
+        self, inputs: Sequence[Any], outputs: Outputs, wants_spare: bool = True
+    ) -> list[Any]:
+        """The device is busy, so preparing the next call costs no latency."""
+        self._again = None
+        if self._workspace.hold(outputs.arrays) and wants_spare:
+            with suppress(MemoryError):
+                self._spare = spare = self._new_outputs(outputs.queue)
+                if replay := self._graphs.get((*map(_address_of, inputs), *spare.addresses)):
+                    self._again = (replay, tuple(map(id, inputs)), tuple(map(weakref.ref, inputs)))
+        self._workspace.stream.synchronize()
+        return outputs.arrays
+
+    def _new_outputs(self, queue: int) -> Outputs:
         outputs = [self._empty(shape, dtype) for shape, dtype in self._outputs]
         for positions in self._alike:  # in whatever order a pool gives the same blocks, one graph
             arrays = sorted((outputs[at] for at in positions), key=_address_of)
             for position, array in zip(positions, arrays, strict=True):
                 outputs[position] = array
-        return outputs, tuple(map(_address_of, outputs))
+        return Outputs(outputs, tuple(map(_address_of, outputs)), queue)
+
+    def _graph(self, inputs: Sequence[Any], given: Addresses, outputs: Outputs) -> Replay | None:
+        key = given + outputs.addresses
+        return self._graphs.get(key) or self._record_if_frequent(key, (*inputs, *outputs.arrays))
 
     def _record_if_frequent(self, key: Addresses, arrays: Sequence[Any]) -> Replay | None:
         if len(self._graphs) == MOST_GRAPHS or any(address % ALIGNMENT for address in key):
@@ -104,7 +135,7 @@ class DirectRuns:
         starts = (workspace.locate(tensor) or 0 for tensor in (*plan.inputs, *plan.outputs))
         places = list(zip(starts, arrays, strict=True))
         if plan.relocatable:
-            self._graphs[key] = workspace.stream.link(self._calls_on(places))
+            self._graphs[key] = workspace.stream.link(self._calls_on(places), plan.launch_order)
         else:
             try:
                 self._graphs[key] = self._between_copies(places)
@@ -126,7 +157,9 @@ class DirectRuns:
                     return int(array.data.ptr + address - start)
             return address
 
-        calls: list[Call] = []
-        for kernel in self._plan.kernels:
-            calls += self._flags.calls(kernel, follows_launch=bool(calls))
-        return [replace(call, addresses=tuple(map(moved, call.addresses))) for call in calls]
+        calls = self._flags.all_calls(self._plan)
+        return [replace(each, addresses=tuple(map(moved, each.addresses))) for each in calls]
+
+
+def _living(arrays: Sequence[weakref.ref[Any]]) -> tuple[int, ...]:
+    return tuple(map(id, map(call, arrays)))

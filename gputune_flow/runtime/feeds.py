@@ -47,7 +47,7 @@ class FeedReader:
                 # CuPy builds `flags` anew each time, which costs as much as the other checks.
                 if value.data.device_id != device_index or not value._c_contiguous:
                     value = self._make_contiguous(value, name)
-            if dtype is not None and value.dtype != dtype:
+            if dtype is not None and value.dtype is not dtype and value.dtype != dtype:
                 raise self.refusal(f"Input {name!r} has type {value.dtype}, not {dtype}.")
             if is_shaped:
                 shapes.append(value.shape)

@@ -32,8 +32,13 @@ class Flags:
         addresses[kernel.flag.argument] = self._memory.address + offset
         return [replace(call, addresses=tuple(addresses)) for call in calls]
 
+    def all_calls(self, plan: Plan) -> list[Call]:
+        kernels = enumerate(plan.kernels)
+        return [call for at, kernel in kernels for call in self.calls(kernel, at > 0)]
+
     def lower(self) -> None:
-        self._bytes[:] = self._lowered
+        if self.messages:
+            self._bytes[:] = self._lowered
 
     def check(self) -> None:
         """For when the stream is idle. Raises BadInputError for the first that was set."""

@@ -13,10 +13,11 @@ from numpy.typing import DTypeLike
 from gputune_flow.bundle.archive import BundleSource
 from gputune_flow.bundle.manifest import ModelMetadata, TensorSpec
 from gputune_flow.errors import BadInputError, GputuneError
+from gputune_flow.runtime.bound_plan import BoundPlan
 from gputune_flow.runtime.engine import Engine, load_engine
 from gputune_flow.runtime.feeds import FeedReader
 from gputune_flow.runtime.segment import SegmentError
-from gputune_flow.runtime.stream_pool import StreamPool
+from gputune_flow.runtime.stream_pool import Plans, StreamPool
 from gputune_flow.workloads import TARGETS
 
 
@@ -40,6 +41,7 @@ class Model:
         self._all_outputs = tuple(range(len(manifest.outputs)))
         self._output_positions = {each.name: at for at, each in enumerate(manifest.outputs)}
         self._streams = StreamPool(engine.streams)
+        self._latest_plan = 0
         self._other_shape_runs = Counter[int]()  # by thread, so that no lock is needed
 
     def run(
@@ -58,10 +60,7 @@ class Model:
             raise GputuneError(self._streams.refusal)
         wanted = self._positions(output_names) if output_names else self._all_outputs
         with self._current_device():
-            sizing, inputs, on_device = self._feeds.read(input_feed)
-            if sizing is self._feeds.other_shapes:
-                return self._run_other_shape(inputs, wanted, on_device)
-            return self._streams.run(inputs, sizing, wanted, on_device)
+            return self._streams.lend(self._run_on, input_feed, wanted)
 
     def pinned_array(self, shape: Sequence[int], dtype: DTypeLike) -> np.ndarray:
         """An unfilled NumPy array that `run` sends to the GPU with no copy on the host."""
@@ -98,11 +97,21 @@ class Model:
         """How many calls had no plan for their shapes, and ran in ONNX Runtime (--any-shape)."""
         return self._other_shape_runs.total()
 
+    def _run_on(self, plans: Plans, feed: Mapping[str, Any], wanted: tuple[int, ...]) -> list[Any]:
+        guess = self._latest_plan
+        started = plans[guess].start_again(feed) if wanted is self._all_outputs else None
+        sizing, inputs, on_device = self._feeds.read(feed)
+        self._latest_plan = at = sizing.plan
+        if sizing is self._feeds.other_shapes:
+            return self._run_other_shape(plans[at], inputs, wanted, on_device)
+        # An array that was reshaped in place may need another plan than the one that has started.
+        return plans[at].run(inputs, sizing, wanted, on_device, started if at == guess else None)
+
     def _run_other_shape(
-        self, inputs: list[Any], wanted: tuple[int, ...], on_device: bool
+        self, plan: BoundPlan, inputs: list[Any], wanted: tuple[int, ...], on_device: bool
     ) -> list[Any]:
         try:
-            outputs = self._streams.run(inputs, self._feeds.other_shapes, wanted, on_device)
+            outputs = plan.run(inputs, self._feeds.other_shapes, wanted, on_device)
         except SegmentError as error:
             cause = f"The original model cannot run {self._feeds.describe(inputs)}. {error}\n"
             raise self._feeds.refusal(cause) from error

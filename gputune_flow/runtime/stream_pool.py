@@ -2,12 +2,11 @@
 
 import os
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from queue import SimpleQueue
 from typing import Any
 
 from gputune_flow.runtime.bound_plan import BoundPlan
-from gputune_flow.runtime.sizing import Sizing
 
 Plans = list[BoundPlan]  # of one stream
 
@@ -19,14 +18,13 @@ class StreamPool:
         self._refill()
         _pools.add(self)
 
-    def run(
-        self, inputs: Sequence[Any], sizing: Sizing, wanted: tuple[int, ...], on_device: bool
-    ) -> list[Any]:
+    def lend(self, work: Callable[..., list[Any]], *arguments: Any) -> list[Any]:
+        """Calls `work` with an idle stream's plans, and then the arguments."""
         lent: list[Plans] = []
         try:
             # One call into C, so that no signal handler runs between taking and noting it.
             lent.extend(map(SimpleQueue.get, (self._idle,)))
-            return lent[0][sizing.plan].run(inputs, sizing, wanted, on_device)
+            return work(lent[0], *arguments)
         except BaseException:
             if lent:  # queued work may still use the caller's arrays
                 lent[0][0].workspace.stream.synchronize()

@@ -65,7 +65,17 @@ def test_only_a_runner_up_that_wins_in_the_model_is_kept(run_pass):
 def test_overlap_is_tried_on_all_tasks_at_once_then_on_each(run_pass):
     chosen, result = run_pass([{"overlap": 0}], [{"overlap": 0}])
     assert chosen == [{"overlap": 1}] * 2
-    assert result.trials == 2 + 2 * 2
+    assert result.trials >= 2 + 2 * 2
+
+
+def test_a_rival_that_wins_only_with_another_overlap_is_drawn(run_pass, monkeypatch):
+    def seconds(model, configs):
+        knobs = [config.knobs for config in configs.values()]
+        return lambda: 1.0 if any(x.get("slow") and x["overlap"] == 2 for x in knobs) else 2.0
+
+    monkeypatch.setattr(LiveModel, "timer", seconds)
+    chosen, _ = run_pass([{"overlap": 1}, {"slow": 1, "overlap": 1}], [{}])
+    assert chosen == [{"slow": 1, "overlap": 2}, {}]
 
 
 def test_a_rival_that_is_wrong_or_does_not_compile_is_passed_over(run_pass):

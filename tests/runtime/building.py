@@ -59,12 +59,16 @@ def build(model, path, target="cpu", **options):
     return write_build(extract_from(model, target, **options), path)
 
 
-def write_build(extracted, path, configs=None):
-    """Through the product's build, verify and write stages, but with no baseline and no timing."""
+def write_build(extracted, path, configs=None, own=()):
+    """Through the product's build, verify and write stages, but with no baseline and no timing.
+
+    Each bucket takes `own` as its choices.
+    """
+    choices = {bucket: dict(own) for bucket in extracted.buckets}
     spec, options = DeviceSpec(extracted.target), extracted.options
     cases = make_cases(extracted.source, extracted.precision, options.inputs, options.tolerance)
     screened = [(case, Screening(case.limits)) for case in cases]
-    verified = verify_build(assemble(extracted, spec, configs or {}), spec, screened)
+    verified = verify_build(assemble(extracted, spec, configs or {}, choices), spec, screened)
     assert verified.is_correct, [shape.accuracy.worst for shape in verified.shapes]
     write_verified(verified, path)
     return path

@@ -170,7 +170,7 @@ def test_outputs_that_are_allocated_ahead_are_new_and_of_the_callers_queue(
         model.run(None, feed)
     kept = []
     for seed in range(3):
-        ahead = plan._direct._spare and plan._direct._spare[1]
+        ahead = plan._direct._spare and plan._direct._spare.arrays
         feed["x"].set(normal(8, 64, seed=seed))
         outputs = model.run(None, feed)
         assert seed or outputs is ahead
@@ -180,11 +180,49 @@ def test_outputs_that_are_allocated_ahead_are_new_and_of_the_callers_queue(
     del kept, outputs, ahead
     for _ in range(12):
         model.run(None, feed)
-    ahead, stream = plan._direct._spare[1], plan.workspace.stream
+    ahead, stream = plan._direct._spare.arrays, plan.workspace.stream
     if target == "cpu":
         monkeypatch.setattr(stream, "wait_for_arrays", lambda: 1)
     with nullcontext() if target == "cpu" else arrays.cuda.Stream():
         assert model.run(None, feed) is not ahead
+
+
+def test_the_last_runs_arrays_start_before_they_are_checked(tmp_path, target, arrays, monkeypatch):
+    text = "g (float[n, m] x) => (float[n, m] y) { y = Softmax(x) }"
+    source = save_model(tmp_path / "m.onnx", text)
+    bundle = build(source, tmp_path / "m.gputune", target, shape=["x=4x6", "x=6x4"])
+    engine, events = load_engine(bundle), []
+    model, x = Model(engine), arrays.asarray(normal(4, 6))
+    stream, read = engine.streams[0][0].workspace.stream, model._feeds.read
+
+    def noting(name, function):
+        return lambda *arguments: events.append(name) or function(*arguments)
+
+    link = stream.link
+    monkeypatch.setattr(stream, "link", lambda *arguments: noting("launch", link(*arguments)))
+    monkeypatch.setattr(model._feeds, "read", noting("check", read))
+
+    def warm_up():
+        for _ in range(12):
+            events.clear()
+            model.run(None, {"x": x})
+        assert events == ["launch", "check"]
+
+    warm_up()
+    x.set(normal(4, 6, seed=1))
+    assert_same(on_host(model.run(None, {"x": x})), truth(source, {"x": x.get()}))
+    warm_up()
+    with pytest.raises(BadInputError, match="no input 'other'"):
+        model.run(None, {"x": x, "other": x})
+    warm_up()
+    values, x.shape = x.get().reshape(6, 4), (6, 4)
+    assert_same(on_host(model.run(None, {"x": x})), truth(source, {"x": values}))
+    warm_up()
+    x = None  # which frees the array
+    events.clear()
+    with pytest.raises(BadInputError):
+        model.run(None, {"x": x})
+    assert events == ["check"]
 
 
 @pytest.mark.parametrize("limit", [0, 1 << 20])

@@ -94,7 +94,7 @@ class CpuStream:
 
         return replay
 
-    def link(self, calls: Sequence[Call]) -> Replay:
+    def link(self, calls: Sequence[Call], order: Sequence[Sequence[int]]) -> Replay:
         return self.record(calls)
 
     def between_copies(

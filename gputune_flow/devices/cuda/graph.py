@@ -3,7 +3,7 @@
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import pairwise, product
+from itertools import product
 from typing import Any
 
 from gputune_flow.devices.cuda.driver import checked, cuda
@@ -35,13 +35,15 @@ def building(graph: Any) -> Iterator[Any]:
         raise
 
 
-def add_in_turn(graph: Any, calls: Sequence[Call]) -> None:
+def add_in_order(graph: Any, calls: Sequence[Call], order: Sequence[Sequence[int]]) -> None:
     early = cuda.CUgraphEdgeData()
     early.from_port = cuda.CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC
     early.type = int(cuda.CUgraphDependencyType.CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC)
-    for (before, node), call in zip(pairwise(_add(graph, calls)), calls[1:], strict=True):
+    nodes = _add(graph, calls)
+    for node, call, awaited in zip(nodes, calls, order, strict=True):
         edge = [early] if call.launch.starts_early else None
-        checked(cuda.cuGraphAddDependencies(graph, [before], [node], edge, 1))
+        for before in awaited:
+            checked(cuda.cuGraphAddDependencies(graph, [nodes[before]], [node], edge, 1))
 
 
 def add_around(graph: Any, first: Sequence[Call], last: Sequence[Call]) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from gputune_flow.devices.cuda.copier import Copier, copy_calls
 from gputune_flow.devices.cuda.driver import checked, cuda
-from gputune_flow.devices.cuda.graph import Graph, add_around, add_in_turn, building
+from gputune_flow.devices.cuda.graph import Graph, add_around, add_in_order, building
 from gputune_flow.devices.device import Call, Copy, Replay
 from gputune_flow.errors import DeviceError
 from gputune_flow.garbage import without_garbage_collection
@@ -75,9 +75,9 @@ class CudaStream:
             raise DeviceError(f"the work cannot be captured in a CUDA graph: {error}") from error
         return Graph(checked(cuda.cuStreamEndCapture(self.native)), self, work)
 
-    def link(self, calls: Sequence[Call]) -> Replay:
+    def link(self, calls: Sequence[Call], order: Sequence[Sequence[int]]) -> Replay:
         with building(checked(cuda.cuGraphCreate(0))) as graph:
-            add_in_turn(graph, calls)
+            add_in_order(graph, calls, order)
         return Graph(graph, self, calls)
 
     def between_copies(
