@@ -5,15 +5,17 @@ from functools import cached_property
 
 from gputune_flow.bundle.memory_blobs import MemoryBlobs
 from gputune_flow.devices.device import open_device
-from gputune_flow.graph.buckets import Bucket
+from gputune_flow.graph.buckets import Bucket, distinct_tasks
 from gputune_flow.measure.compile_pool import CompilePool
 from gputune_flow.ort.sessions import SessionError
 from gputune_flow.pipeline.extract import Extracted
 from gputune_flow.plan.kernel_library import KernelLibrary
 from gputune_flow.plan.live_model import LiveModel
 from gputune_flow.plan.planner import Configs
+from gputune_flow.plan.whole_model_pass import PassResult, Ranking, whole_model_pass
 from gputune_flow.runtime.device_assets import DeviceAssets
 from gputune_flow.runtime.segment import SegmentError
+from gputune_flow.search.results import ranked_configs
 from gputune_flow.source import user_inputs
 from gputune_flow.source.inputs import inputs_at
 from gputune_flow.source.shapes.box import volume
@@ -27,6 +29,7 @@ class LiveModels(ExitStack):
         super().__init__()
         self.device = open_device(spec).info
         self._extracted, self._spec = extracted, spec
+        self._improved: dict[Bucket, Configs] = {}
 
     def load(self, bucket: Bucket, configs: Configs, seed: int) -> LiveModel | None:
         """At the bucket's middle size. None if a segment fails: the build moves or reports that."""
@@ -38,6 +41,26 @@ class LiveModels(ExitStack):
             return LiveModel(bucket, *self._shared, configs, self._spec, extracted.mix.floats, feed)
         except (SegmentError, SessionError):
             return None
+
+    def rankings(self, bucket: Bucket) -> dict[str, Ranking]:
+        """By workload key, the heaviest task first."""
+        tasks = distinct_tasks([bucket])
+        ranked = {
+            task: [(each.config, each.seconds) for each in ranked_configs(task, self.device)]
+            for task in tasks
+        }
+        weights = {task: task.count * each[0][1] for task, each in ranked.items() if each}
+        ordered = sorted(tasks, key=lambda task: -weights.get(task, 0.0))
+        return {task.workload.key: ranked[task] for task in ordered}
+
+    def improve(
+        self, bucket: Bucket, model: LiveModel, start: Configs, resumed: Configs, deadline: float
+    ) -> PassResult:
+        """A pass in the whole model. It goes on from this bucket's last one, if there was one."""
+        resumed = self._improved.get(bucket, resumed)
+        result = whole_model_pass(model, start, resumed, self.rankings(bucket), deadline)
+        self._improved[bucket] = result.configs
+        return result
 
     @cached_property
     def _shared(self) -> tuple[KernelLibrary, DeviceAssets]:

@@ -17,6 +17,7 @@ from gputune_flow.search.results import best_seconds, starting_configs, unworkab
 
 # As ratios of the whole latency. Kernels that were timed alone miss the caches and overlaps.
 _CLEAR_LOSS, _LIKELY_GAIN, _CLEAR_GAIN = 0.97, 1.03, 1.10
+_SHORTEST_PASS = 2.0  # seconds
 
 
 def rearrange(
@@ -74,8 +75,11 @@ class _Judge:
         return timed or guess
 
     def _duel(self, name: str, holder: Extracted, challenger: Extracted) -> Rearrangement | None:
+        share = (self.deadline - time.monotonic()) / (2 + 2 * len(holder.offers))
+        seconds = share if share > _SHORTEST_PASS and len(holder.buckets) == 1 else 0.0
         try:
-            if not ((first := self._timer(holder)) and (second := self._timer(challenger))):
+            first = self._timer(holder, seconds)
+            if not (first and (second := self._timer(challenger, seconds))):
                 return None
         except (CompileError, DeviceError):  # such as no room for both
             return None
@@ -85,8 +89,11 @@ class _Judge:
         gain = outcome.holder_seconds / outcome.challenger_seconds
         return Rearrangement(name=name, is_taken=outcome.challenger_wins, gain=gain, basis="timed")
 
-    def _timer(self, extracted: Extracted) -> Timer | None:
-        """Of the first, middle and last bucket."""
+    def _timer(self, extracted: Extracted, seconds: float) -> Timer | None:
+        """Of the first, middle and last bucket, each after a pass of `seconds` in the whole model.
+
+        That pass may gain one form far more than the other.
+        """
         every, timers = extracted.buckets, []
         for bucket in dict.fromkeys((every[0], every[len(every) // 2], every[-1])):
             if self.options is None or time.monotonic() >= self.deadline:
@@ -94,6 +101,9 @@ class _Judge:
             configs = starting_configs(distinct_tasks([bucket]), self.models.device)
             if (model := self.models.load(bucket, configs, self.options.seed)) is None:
                 return None
+            if seconds and model.overlaps:
+                end = time.monotonic() + seconds
+                configs = self.models.improve(bucket, model, configs, configs, end).configs
             timers.append((bucket.share, model.timer(configs)))
         return lambda: sum(share * timer() for share, timer in timers)
 

@@ -17,20 +17,17 @@ from gputune_flow.pipeline.tune import time_budget
 from gputune_flow.plan.planner import Choices, Configs
 from gputune_flow.plan.whole_model_pass import (
     PassResult,
-    Ranking,
     has_alternatives,
-    whole_model_pass,
 )
 from gputune_flow.report.model import Rearrangement
 from gputune_flow.search.budget import SEARCH_SHARE
 from gputune_flow.search.exact_checks import check_untried_codes
 from gputune_flow.search.results import (
-    ranked_configs,
     starting_configs,
     unworkable_tasks,
 )
 from gputune_flow.source import Variant
-from gputune_flow.workloads import Config, DeviceInfo, DeviceSpec, Task
+from gputune_flow.workloads import Config, DeviceInfo, DeviceSpec
 
 _SHORTEST_PASS = 2.0  # seconds; with less, loading the bucket would take most of them
 
@@ -51,7 +48,8 @@ class Refined:
 def refine_seconds(options: TuningOptions | None, extracted: Extracted, spent: float) -> float:
     """What the pass in the whole model may take, after a search of `spent` seconds."""
     whole = time_budget(options, extracted.target, len(extracted.tasks)) if options else 0.0
-    return max(0.0, min(whole - spent, 2 * (1 - SEARCH_SHARE) * whole))
+    most = whole if options and options.time_budget else 2 * (1 - SEARCH_SHARE) * whole
+    return max(0.0, min(whole - spent, most))
 
 
 def refine(
@@ -122,26 +120,15 @@ class _Chooser:
     ) -> PassResult | None:
         if time.monotonic() >= deadline:
             return None
-        rankings = _heaviest_first(distinct_tasks([bucket]), self.device)
-        if not has_alternatives(start, rankings):
+        if not has_alternatives(start, self.models.rankings(bucket)):
             return None
         if (model := self.models.load(bucket, start, seed)) is None:
             return None
-        return whole_model_pass(model, start, resumed, rankings, deadline)
+        return self.models.improve(bucket, model, start, resumed, deadline)
 
 
 def _changes(configs: Configs, alone: Configs) -> dict[str, Config]:
     return {key: config for key, config in configs.items() if config != alone.get(key)}
-
-
-def _heaviest_first(tasks: list[Task], device: DeviceInfo) -> dict[str, Ranking]:
-    rankings = {
-        task: [(each.config, each.seconds) for each in ranked_configs(task, device)]
-        for task in tasks
-    }
-    weights = {task: task.count * ranked[0][1] for task, ranked in rankings.items() if ranked}
-    ordered = sorted(tasks, key=lambda task: -weights.get(task, 0.0))
-    return {task.workload.key: rankings[task] for task in ordered}
 
 
 def _without_unworkable_tasks(extracted: Extracted, device: DeviceInfo) -> Extracted:

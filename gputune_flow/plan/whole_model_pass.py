@@ -17,7 +17,7 @@ from gputune_flow.workloads import Config
 # How a launch overlaps the one before it. Only a chain of different kernels shows its effect.
 OVERLAP = "overlap"
 RUNNERS_UP = 3
-DRAWN_RUNNERS_UP = 8
+DRAWN_RUNNERS_UP = 12
 PATIENCE = 3  # times the number of configs to draw from: draws in a row that gain nothing
 MOST_SLOWDOWN = 1.3  # a config that is slower than this alone does not win in the model
 CLOSING_SHARE = 0.1  # of the time, kept for timing the result beside the start

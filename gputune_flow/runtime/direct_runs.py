@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from operator import attrgetter, call
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +38,21 @@ class Outputs(NamedTuple):
     queue: int  # that their memory is tied to
 
 
+class _Again(NamedTuple):
+    """The graph for the spare outputs and the last inputs, and which objects those were."""
+
+    replay: Replay
+    identities: tuple[int, ...]
+    watches: list[weakref.ref[Any]]
+    dead: list[weakref.ref[Any]]  # such an array's identity may have passed to another
+
+    @classmethod
+    def of(cls, replay: Replay, inputs: Sequence[Any]) -> "_Again":
+        dead: list[weakref.ref[Any]] = []
+        watches = [weakref.ref(array, dead.append) for array in inputs]
+        return cls(replay, tuple(map(id, inputs)), watches, dead)
+
+
 class DirectRuns:
     """For a plan of fixed shapes that replays as the one graph `whole`, on a whole GPU."""
 
@@ -54,8 +69,7 @@ class DirectRuns:
         self._alike = [positions for positions in alike.values() if positions[1:]]
         self._names = tuple(tensor.name for tensor in plan.inputs)
         self._spare: Outputs | None = None
-        # The graph for the spare outputs and the last inputs, and which objects those were.
-        self._again: tuple[Replay, tuple[int, ...], tuple[weakref.ref[Any], ...]] | None = None
+        self._again: _Again | None = None
         self._empty = workspace.device.arrays.empty
         self._graphs: dict[Addresses, Replay] = {}
         self._sightings: Counter[Addresses] = Counter()
@@ -87,9 +101,8 @@ class DirectRuns:
         """
         if not (spare := self._spare) or not self._again or type(feed) is not dict:
             return None
-        replay, identities, arrays = self._again
-        # A dead array's identity may have passed to another.
-        if not tuple(map(id, map(feed.get, self._names))) == identities == _living(arrays):
+        replay, identities, _, dead = self._again
+        if tuple(map(id, map(feed.get, self._names))) != identities or dead:
             return None
         if spare.queue != self._workspace.stream.wait_for_arrays():
             return None
@@ -107,7 +120,7 @@ class DirectRuns:
             with suppress(MemoryError):
                 self._spare = spare = self._new_outputs(outputs.queue)
                 if replay := self._graphs.get((*map(_address_of, inputs), *spare.addresses)):
-                    self._again = (replay, tuple(map(id, inputs)), tuple(map(weakref.ref, inputs)))
+                    self._again = _Again.of(replay, inputs)
         self._workspace.stream.synchronize()
         return outputs.arrays
 
@@ -159,7 +172,3 @@ class DirectRuns:
 
         calls = self._flags.all_calls(self._plan)
         return [replace(each, addresses=tuple(map(moved, each.addresses))) for each in calls]
-
-
-def _living(arrays: Sequence[weakref.ref[Any]]) -> tuple[int, ...]:
-    return tuple(map(id, map(call, arrays)))

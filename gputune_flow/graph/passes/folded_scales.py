@@ -1,4 +1,4 @@
-"""Fold the scale of a product's quantised result into the constants of its epilogue.
+"""Fold the scale of a quantised product or sum into the constants of its epilogue.
 
 An exact division for each element can cost more than the product itself.
 """
@@ -15,6 +15,8 @@ from gputune_flow.workloads.expression import QUANTIZING_OPERATORS
 
 _LONGEST_EPILOGUE = 16  # operators between a product and its quantiser
 _SAFE_SCALES = 2.0**-40, 2.0**40
+_NEAR_A_TIE = 1e-4  # steps; chance brings one sum in 5,000 so near
+_FEW_TIES = 1e-3
 _DISTRIBUTED_OVER = ("add", "sub", "max", "min")
 
 
@@ -36,7 +38,7 @@ def _with_one_bias(flow: Dataflow, node: Map) -> Node | None:
 
 
 def _in_whole_steps(flow: Dataflow, node: Map) -> Node | None:
-    if node.op not in QUANTIZING_OPERATORS or not _follows_a_product(node.inputs[0]):
+    if node.op not in QUANTIZING_OPERATORS:
         return None
     x, scale, zero = node.inputs
     steps, (least, most) = constant_array(scale), _SAFE_SCALES
@@ -46,6 +48,8 @@ def _in_whole_steps(flow: Dataflow, node: Map) -> Node | None:
     for below, floor in arguments(x, "max") if saturates_at_zero else ():
         x = below if is_literal_zero(floor) and not flow.is_shared(x) else x
     factor = 1 / steps.astype(np.float64)
+    if not (_follows_a_product(x) or _sum_hardly_ties(flow, x, factor)):
+        return None
     return apply(node.op, _scaled(flow, x, factor) or x * _stored(factor), 1, zero)
 
 
@@ -57,6 +61,19 @@ def _follows_a_product(node: Node) -> bool:
             return True
         reached = {source for x in reached if type(x) is Map for source in x.inputs}
     return False
+
+
+def _sum_hardly_ties(flow: Dataflow, node: Node, factor: np.ndarray) -> bool:
+    """Whether it adds two tensors of bytes whose scales are unrelated to the result's."""
+    if not (isinstance(node, Map) and node.op == "add") or any(map(flow.is_shared, node.inputs)):
+        return False  # a shared term would need its scale in both forms
+    of_bytes = (x for x in node.inputs if isinstance(x, Dequantize) and x.dtype.endswith("int8"))
+    scales = (constant_array(x.inputs[1]) for x in of_bytes)
+    ratios = [x * factor for x in scales if x is not None and x.size == factor.size == 1]
+    if len(ratios) < 2:
+        return False
+    steps = np.add.outer(*(np.arange(-255, 256) * ratio.item() for ratio in ratios))
+    return bool(np.mean(abs(steps - np.floor(steps) - 0.5) < _NEAR_A_TIE) < _FEW_TIES)
 
 
 def _scaled(flow: Dataflow, node: Node, factor: np.ndarray) -> Node | None:

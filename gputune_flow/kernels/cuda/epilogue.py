@@ -145,7 +145,8 @@ def _held_inputs(workload: Workload, walk: Walk, roots: Sequence[Expression]) ->
         operand, name = workload.inputs[index], f"input{index}"
         members.append(f"Held<{STORAGE_TYPES[operand.dtype]}, {walk.access(operand)}> {name};")
         address = f"p.{name} + ({walk.offset(operand)}), {walk.column_stride(operand)}"
-        loads[operand.constant].append(f"{name} = load_held<{walk.access(operand)}>({address});")
+        load = "load_once" if _is_residual(workload, operand) else "load_held"
+        loads[operand.constant].append(f"{name} = {load}<{walk.access(operand)}>({address});")
     position, arguments = _parameters(walk), ", ".join(("p", *walk.position))
     return f"""  {" ".join(members)}
   DEVICE void load_constants({position}) {{ {" ".join(loads[True])} }}
@@ -154,6 +155,14 @@ def _held_inputs(workload: Workload, walk: Walk, roots: Sequence[Expression]) ->
     load_constants({arguments});
     load_activations({arguments});
   }}"""
+
+
+def _is_residual(workload: Workload, operand: Operand) -> bool:
+    is_whole = all(
+        stride != 0 or size == 1
+        for size, stride in zip(operand.shape, operand.strides, strict=True)
+    )
+    return isinstance(workload.operation, Conv | Matmul) and is_whole and not operand.constant
 
 
 def _lane(

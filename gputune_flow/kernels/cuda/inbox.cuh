@@ -3,7 +3,7 @@
 
 #define CLUSTERED (SPLIT > 1 && !USES_SCRATCH)
 
-#if CLUSTERED
+#if CLUSTERED || SHARERS > 1
 
 DEVICE SharedAddress inbox_signal() { return shared_address(shared_memory() + INBOX_SIGNAL_OFFSET); }
 

@@ -47,15 +47,30 @@ struct PackedWords {
   }
 };
 
+template <typename T>
+constexpr bool IS_IN_WORDS = sizeof(T) == 2 || IS_SAME<T, unsigned char>;
+
 // The same as load_pack, for elements that are only read.
 template <int COUNT, int PIECE, typename T>
 DEVICE auto load_held(const T* from, Index stride) {
   constexpr int PIECE_WORDS = PIECE * sizeof(T) / 4;
-  if constexpr (PIECE_WORDS > 0 && (sizeof(T) == 2 || IS_SAME<T, unsigned char>))
+  if constexpr (PIECE_WORDS > 0 && IS_IN_WORDS<T>)
     return PackedWords<T, COUNT>{load_pack<COUNT * sizeof(T) / 4, PIECE_WORDS>(
         reinterpret_cast<const unsigned*>(from))};
   else
     return load_pack<COUNT, PIECE>(from, stride);
+}
+
+// The same again, for a residual: no other thread reads those elements.
+template <int COUNT, int PIECE, typename T>
+DEVICE auto load_once(const T* from, Index stride) {
+  if constexpr (COUNT == PIECE && COUNT * sizeof(T) == 16 && IS_IN_WORDS<T>) {
+    PackedWords<T, COUNT> held;
+    load_past_cache(held.words.lanes, from);
+    return held;
+  } else {
+    return load_held<COUNT, PIECE>(from, stride);
+  }
 }
 
 template <typename T, int COUNT, int PIECE>

@@ -62,6 +62,12 @@ DEVICE half_bits float_to_half(float value) {
   return bits;
 }
 
+// Sixteen bytes that are read only once, and so should push nothing out of L1.
+DEVICE void load_past_cache(unsigned* to, const void* from) {
+  asm volatile("ld.global.L1::no_allocate.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3]) : "l"(from));
+}
+
 // Adds the four products of one word's unsigned bytes and another's signed ones.
 DEVICE int add_byte_products(int sum, unsigned left, unsigned right) {
   asm("dp4a.u32.s32 %0, %1, %2, %0;" : "+r"(sum) : "r"(left), "r"(right));

@@ -324,6 +324,20 @@ def test_a_zero_point_that_spells_a_relu_costs_nothing(dtype):
     assert_close(interpret(program, g.feeds), [output.array], TOLERANCES["tf32"])
 
 
+@pytest.mark.parametrize(("sizes", "divides"), [((317, 291, 533), False), ((300, 300, 600), True)])
+def test_a_sum_of_codes_is_divided_exactly_where_its_scales_make_ties(sizes, divides):
+    g = Builder()
+    first, second, result = ((np.float32(size / 1e4), np.asarray(128, "uint8")) for size in sizes)
+    terms = (rounded(g, g.input(64, 64), "uint8", each) for each in (first, second))
+    output = rounded(g, g.Add(*terms), "uint8", result)
+    program = lower(g.variant(output).model, "cpu", "fp32")
+    roots = (root for workload in program.workloads for root in workload.epilogue)
+    of_sums = (x for root in roots for x in root.walk() if x.op == "quantize_uint8")
+    (scale,) = (x.args[1] for x in of_sums if x.args[0].op == "add")
+    assert (scale != constant(1.0)) == divides
+    assert_close(interpret(program, g.feeds), [output.array], 1e-3)
+
+
 def test_the_gpu_does_not_round_the_input_of_four_bit_weights():
     g, output, _ = built(next(name for name in CASES if re.fullmatch("nbits-4-.*-4", name)))
     programs = (lower(g.variant(output).model, target, "fp32") for target in ("cpu", "cuda"))

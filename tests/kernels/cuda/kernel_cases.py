@@ -4,7 +4,7 @@ import random
 from dataclasses import replace
 
 from gputune_flow.kernels.catalog import all_templates, templates_for
-from gputune_flow.kernels.cuda.gemm import gemm_teams
+from gputune_flow.kernels.cuda.gemm import gemm_strips, gemm_teams
 from gputune_flow.kernels.template import row, select
 from gputune_flow.workloads import (
     RESULT,
@@ -221,3 +221,12 @@ def persistent_cases(card, precision, count, converted=lambda workload: workload
             own = select(space, (space["direct_run"] > 0) == bool(direct and turn % 2 == 0))
             knobs = row(own, draw.randrange(len(own["teams"])))
             yield workload, small_card, Config.of(gemm_teams.NAME, knobs)
+    narrow = conv(precision, (5, 16, 14, 13), 32, pads=(1, 1, 1, 1), epilogue="residual")
+    stem = conv(precision, (5, 3, 40, 38), 32, (5, 5), (2, 2), (2,) * 4, orders=(NCHW, NHWC))
+    tiny_card = replace(card, units=1)
+    for workload in map(converted, (narrow, stem)):
+        space = gemm_strips.space(workload, tiny_card)
+        for turn in range(count):
+            own = select(space, (space["warpgroups"] == turn % 2) & (space["block_rows"] == 128))
+            knobs = row(own, draw.randrange(len(own["bands"])))
+            yield workload, tiny_card, Config.of(gemm_strips.NAME, knobs)

@@ -7,6 +7,7 @@ from gputune_flow.devices.device import Call, open_device
 from gputune_flow.kernels.catalog import make_kernel
 from gputune_flow.workloads import DeviceSpec
 from tests.kernels.cuda.kernel_cases import cliff_cases, drawn_configs, persistent_cases, workloads
+from tests.kernels.cuda.test_moments import cases as moment_cases
 from tests.kernels.workload_samples import PRECISIONS
 from tests.measure.shortcuts import compile_all
 
@@ -25,6 +26,11 @@ def main():
     special = list(cliff_cases(device.info, "fp16", count=1))
     if has_warpgroups(device.info):
         special += persistent_cases(device.info, "fp16", count=2)
+        special += [
+            case
+            for case in moment_cases(device.info, "fp16")
+            if case[2].knobs.get("sharers", 1) > 1
+        ]
     for workload, card, config in special:
         cases.append((config.template, workload, make_kernel(workload, card, config)))
     binaries = compile_all("cuda", device.info.architecture, [case[2].source for case in cases])

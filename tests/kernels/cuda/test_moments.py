@@ -16,7 +16,7 @@ from tests.kernels.cuda.kernel_cases import with_moments
 from tests.kernels.cuda.test_kernels_on_gpu import check_cases
 from tests.kernels.workload_samples import matmul
 
-KNOBS = ("block_rows", "warps_across", "warps_deep", "split", "stages")
+KNOBS = ("block_rows", "warps_across", "warps_deep", "split", "stages", "sharers")
 
 
 def cases(card, precision):
@@ -50,7 +50,7 @@ def test_they_are_right_on_the_gpu(precision):
 
 
 def test_the_check_notices_moments_of_the_wrong_row():
-    workload, card = with_moments(matmul("fp16", 40, 16, 64)), CARDS["sm_90a"]
+    workload, card = with_moments(matmul("fp16", 40, 16, 64)), CARDS["sm_80"]
     kernel = make_kernel(workload, card, default_config(workload, card))
     broken = replace(kernel, source=kernel.source.replace("sums[0], upper", "sums[0], lower"))
     with pytest.raises(WrongResultError):

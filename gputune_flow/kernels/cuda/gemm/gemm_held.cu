@@ -5,6 +5,7 @@
 #include "hopper.cuh"
 #include "operands.h"
 #include "gemm_ring.cuh"
+#include "gemm_ring_moments.cuh"
 
 constexpr int GROUPS_ACROSS = BLOCK_COLUMNS / 64, HELD_SLABS = STAGES / WARPS_DEEP;
 static_assert(THREADS == 128 * GROUPS_ACROSS * WARPS_DEEP, "whole warpgroups only");
@@ -31,7 +32,8 @@ DEVICE void take_weights(HeldSlab (&held)[HELD_SLABS], const Ring& ring, int lay
 }
 
 template <int FIRST, int END>
-DEVICE void multiply(Sums& sums, const HeldSlab (&held)[HELD_SLABS], const Ring& ring, int layer) {
+DEVICE void multiply(Sums& sums, SlabMoments& moments, const HeldSlab (&held)[HELD_SLABS],
+                     const Ring& ring, int layer) {
   const ChunkAddress inputs = chunk_address(ring.start) + layer * (LEFT_SLAB_BYTES / 16);
   bool is_filled = false;
 #pragma unroll
@@ -44,7 +46,11 @@ DEVICE void multiply(Sums& sums, const HeldSlab (&held)[HELD_SLABS], const Ring&
       multiply_held<Element>(sums, held[i][chunk / 2],
                              inputs + i * WARPS_DEEP * (LEFT_SLAB_BYTES / 16) + chunk);
     commit_multiplies();
+    moments.add_slab(shared_memory() + (i * WARPS_DEEP + layer) * LEFT_SLAB_BYTES);
   }
+}
+
+DEVICE void finish_multiplies(Sums& sums) {
   wait_for_multiplies<0>();
 #pragma unroll
   for (float& sum : sums) pin_register(sum);
@@ -88,11 +94,16 @@ KERNEL(THREADS, RESIDENT_BLOCKS) run(const Arguments given, TENSOR_MAP_PARAMETER
   // The epilogue's inputs take the registers of the first slabs.
   TileResults results(p, tile);
   Sums sums = {};
-  multiply<0, SLABS_BEFORE_FETCH>(sums, held, ring, layer);
+  SlabMoments moments;
+  multiply<0, SLABS_BEFORE_FETCH>(sums, moments, held, ring, layer);
+  finish_multiplies(sums);
   results.fetch_epilogue_inputs();
-  multiply<SLABS_BEFORE_FETCH, HELD_SLABS>(sums, held, ring, layer);
+  multiply<SLABS_BEFORE_FETCH, HELD_SLABS>(sums, moments, held, ring, layer);
+  moments.share(results, layer);
+  finish_multiplies(sums);
 
   results.begin();
+  moments.put(results, layer);
   const bool is_swapped = lane >= 16;
 #pragma unroll
   for (int j = 0; j < BLOCK_ROWS / 8; ++j)

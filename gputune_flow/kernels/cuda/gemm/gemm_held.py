@@ -18,6 +18,7 @@ SOURCES = codegen.sources(NAME, *gemm_ring.SHARED_FILES)
 BLOCK_ROWS = (16, 32, 40, 48, 56, 64, 80, 104, 128)  # those that hopper.cuh defines
 SLAB_REGISTERS = 16
 WORKING_REGISTERS = 24
+MOMENT_REGISTERS = 7
 EPILOGUE_REGISTERS = 32
 MOST_REGISTERS = 255
 
@@ -26,7 +27,6 @@ def accepts(workload: Workload, device: DeviceInfo) -> bool:
     return (
         gemm_ring.can_feed(workload, device)
         and gemm_slabs.element_type(workload) in HALF_TYPES.values()
-        and not workload.reads_moments
         and _tiles(workload, device)["split"].size > 0
     )
 
@@ -48,7 +48,8 @@ def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
         steps=steps,
         sums=knobs["block_rows"] // 2,
         copied_lines=knobs["block_rows"] + knobs["block_columns"] // 2,
-        slab_cycles=knobs["block_columns"] // 64 * np.maximum(2 * knobs["block_rows"], 56),
+        slab_cycles=knobs["block_columns"] // 64 * np.maximum(2 * knobs["block_rows"], 56)
+        + gemm_results.moment_cycles(workload, knobs),
         step_cycles=30 / knobs["warps_deep"],
     )
 
@@ -81,6 +82,7 @@ def _tiles(workload: Workload, device: DeviceInfo) -> Table:
     """Those whose blocks can all be on the card at once: a later one would wait for its weights."""
     tiles = product(block_rows=BLOCK_ROWS, block_columns=(64, 128), warps_deep=(1, 2, 3, 4))
     table = gemm_slabs.with_splits(workload, device, select(tiles, _threads(tiles) <= 512))
+    table = gemm_results.with_sharers(workload, device, table)
     limit = np.minimum(occupancy.register_share(_threads(table)), MOST_REGISTERS)
     legal = gemm_slabs.all_slabs(workload) % (table["split"] * table["warps_deep"]) == 0
     legal &= _registers(workload, table) <= limit
@@ -99,7 +101,12 @@ def _held_slabs(workload: Workload, knobs: Settings) -> Any:
 
 def _registers(workload: Workload, knobs: Settings) -> Any:
     held = SLAB_REGISTERS * _held_slabs(workload, knobs)
-    return held + knobs["block_rows"] // 2 + WORKING_REGISTERS
+    return (
+        held
+        + knobs["block_rows"] // 2
+        + WORKING_REGISTERS
+        + MOMENT_REGISTERS * workload.reads_moments
+    )
 
 
 def _tile_bytes(workload: Workload, knobs: Settings) -> Any:

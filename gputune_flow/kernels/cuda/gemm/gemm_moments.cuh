@@ -17,15 +17,6 @@ class BandMoments {
 #endif
   }
 
-  // `first_chunk` is the lane's place in the band's first 32 bytes of depth.
-  DEVICE void add_slab(const char* slab, int first_chunk) {
-    unsigned bands[SLAB_MULTIPLIES][4];
-#pragma unroll
-    for (int i = 0; i < SLAB_MULTIPLIES; ++i) load_matrices(bands[i], slab + (first_chunk ^ 32 * i));
-#pragma unroll
-    for (const auto& band : bands) add(band);
-  }
-
   // The squares are on the diagonals, and one lane of each four holds an element of those.
   DEVICE void put(TileResults& results, int warp_layer, int first_row) const {
     const int lane = threadIdx.x % 32, row = lane / 4;

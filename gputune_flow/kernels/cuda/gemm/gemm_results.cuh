@@ -34,15 +34,14 @@ class TileResults {
   static constexpr int PASSES = CEIL_DIV(OWNED_ROWS * ROW_PACKS, THREADS);
   // Integers have several constants for each column, which only passes of the same columns share.
   static constexpr bool IS_BULKY = IS_SAME<Result, int> && (DOWN_ROWS || THREADS % ROW_PACKS);
-  static constexpr int BATCH = IS_BULKY ? 1 : LESSER(PASSES, 4);
+  static constexpr int BATCH = IS_BULKY ? 1 : CEIL_DIV(PASSES, CEIL_DIV(PASSES, 4));
   // Big tiles need their registers for the sums.
   static constexpr bool FETCH_EARLY =
       !MEETS_IN_SCRATCH && BLOCK_ROWS * BLOCK_COLUMNS * WARPS_DEEP <= 40 * THREADS;
 
   struct Place {
     int shared_offset;
-    Index row, column;  // within the group, and clamped to it
-    bool inside;
+    Index row, column;  // within the group
   };
 
   const Pointers& p;
@@ -52,17 +51,33 @@ class TileResults {
   Epilogue epilogues[BATCH];
   Result fill;
 
+  DEVICE int first_owned_row() const { return CLUSTERED ? tile.part * OWNED_ROWS : 0; }
+
+  DEVICE int owned_rows() const {
+    const bool is_whole = !SIZES_VARY && ROWS % BLOCK_ROWS == 0;
+    const int rows = is_whole ? BLOCK_ROWS : LESSER(ROWS - tile.first_row, BLOCK_ROWS);
+    return ramp(LESSER(rows - first_owned_row(), OWNED_ROWS));
+  }
+
+  // A thread past the tile's edge repeats the work of one at the edge, so passes need no branch.
   DEVICE Place place(int pass) const {
     const unsigned pack = pass * THREADS + threadIdx.x;
+    const bool is_whole = COLUMNS % BLOCK_COLUMNS == 0;
+    const int columns = is_whole ? BLOCK_COLUMNS : LESSER(COLUMNS - tile.first_column, BLOCK_COLUMNS);
     // Where the output's rows are neighbours in memory, as with channels first, so are threads'.
-    const int owned_row = DOWN_ROWS ? pack % OWNED_ROWS : pack / ROW_PACKS;
-    const int tile_column = (DOWN_ROWS ? pack / OWNED_ROWS : pack % ROW_PACKS) * WIDTH;
-    const int tile_row = (CLUSTERED ? tile.part * OWNED_ROWS : 0) + owned_row;
-    const Index row = tile.first_row + tile_row, column = tile.first_column + tile_column;
-    const bool in_band = DOWN_ROWS ? tile_column < BLOCK_COLUMNS : owned_row < OWNED_ROWS;
-    const bool inside = in_band && tile_row < BLOCK_ROWS && row < ROWS && column < COLUMNS;
-    return {owned_row * PITCH + tile_column, LESSER(row, ROWS - 1),
-            LESSER(column, COLUMNS - WIDTH), inside};
+    const int down = DOWN_ROWS ? pack % OWNED_ROWS : pack / ROW_PACKS;
+    const int across = (DOWN_ROWS ? pack / OWNED_ROWS : pack % ROW_PACKS) * WIDTH;
+    const int owned_row = LESSER(down, ramp(owned_rows() - 1));
+    const int tile_column = LESSER(across, columns - WIDTH);
+    const Index row = tile.first_row + first_owned_row() + owned_row;
+    return {owned_row * PITCH + tile_column, CLUSTERED ? LESSER(row, ROWS - 1) : row,
+            tile.first_column + tile_column};
+  }
+
+  // They follow the row's sums, unless other blocks may send them while the operands are there.
+  DEVICE Result* moments_of(int row) const {
+    if (SHARERS == 1) return partials + row * PITCH + BLOCK_COLUMNS;
+    return reinterpret_cast<Result*>(shared_memory() + INBOX_SIGNAL_OFFSET) - 2 * (row + 1);
   }
 
   DEVICE void fetch(int first_pass) {
@@ -84,11 +99,11 @@ class TileResults {
     const Index row = (tile.part * GROUPS + tile.group) * ROWS + at.row;
     store_pack<WIDTH>(scratch_sums(p) + row * COLUMNS + at.column, sums);
 #elif HAS_MOMENTS
-    const float* const row_end = partials + at.shared_offset / PITCH * PITCH + BLOCK_COLUMNS;
+    const int row = at.shared_offset / PITCH;
     float moments[2] = {};
 #pragma unroll
     for (int layer = 0; layer < LAYERS; ++layer)
-      add_pack(moments, row_end + layer * OWNED_ROWS * PITCH, 1.0f / DEPTH);
+      add_pack(moments, moments_of(layer * OWNED_ROWS + row), 1.0f / DEPTH);
     epilogue.store(p, result_row(p, tile.group, at.row), at.column, sums.lanes, moments[0],
                    moments[1]);
 #else
@@ -132,6 +147,13 @@ class TileResults {
     put(warp_layer, row, BLOCK_COLUMNS, sum, squares);
   }
 
+#if SHARERS > 1
+  // The same, for a block of the cluster that has the same rows. It needs no `begin`.
+  DEVICE void send_moments(int rank, int warp_layer, unsigned row, float sum, float squares) {
+    send_pair(rank, moments_of(warp_layer * BLOCK_ROWS + row), sum, squares);
+  }
+#endif
+
   DEVICE void finish() {
 #if SENDS_BANDS
     publish_stores();
@@ -146,20 +168,18 @@ class TileResults {
     wait_for_floats((SPLIT - 1) * BAND);
     announce_to_cluster();
 #elif CLUSTERED
-    const int later_rows = int(LESSER(ROWS - tile.first_row, BLOCK_ROWS)) - tile.part * OWNED_ROWS;
-    const int rows = ramp(LESSER(later_rows, OWNED_ROWS));
-    wait_for_floats(rows * LAYERS * (BLOCK_COLUMNS + 2 * HAS_MOMENTS));
+    wait_for_floats(owned_rows() * LAYERS * (BLOCK_COLUMNS + 2 * HAS_MOMENTS));
 #else
     sync_threads<THREADS>();
 #endif
+#if SHARERS > 1
+    wait_for_floats(2 * WARPS_DEEP * BLOCK_ROWS);
+#endif
 #pragma unroll 1
-    for (int first_pass = 0; first_pass < PASSES; first_pass += BATCH) {
+    for (int first_pass = 0; first_pass < PASSES && (!CLUSTERED || owned_rows()); first_pass += BATCH) {
       if (!MEETS_IN_SCRATCH && (first_pass > 0 || !FETCH_EARLY)) fetch(first_pass);
 #pragma unroll
-      for (int i = 0; i < BATCH; ++i) {
-        const Place at = place(first_pass + i);
-        if (at.inside) store(at, epilogues[i]);
-      }
+      for (int i = 0; i < BATCH; ++i) store(place(first_pass + i), epilogues[i]);
     }
 #if SENDS_BANDS
     wait_for_cluster();  // until then, the outbox may still be read

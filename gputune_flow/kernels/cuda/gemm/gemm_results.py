@@ -10,7 +10,7 @@ from gputune_flow.devices.cuda.architecture import has_clusters
 from gputune_flow.kernels.c_source import defines
 from gputune_flow.kernels.cuda import codegen, occupancy
 from gputune_flow.kernels.cuda.gemm.gemm_operands import Problem, operand_constants
-from gputune_flow.kernels.template import Kernel, Knobs, Packing, Table, select
+from gputune_flow.kernels.template import Kernel, Knobs, Packing, Table, cross, select
 from gputune_flow.workloads import DeviceInfo, Launch, Workload
 from gputune_flow.workloads.sizes import ceil_div, largest
 
@@ -61,14 +61,31 @@ def shared_layout(device: DeviceInfo, knobs: Settings, tile_bytes: Any) -> tuple
     """Where the partial sums start, and the block's shared memory in all.
 
     They reuse the operands' space, unless other blocks of a cluster may write them at any time.
-    Then the inbox's signal follows them, and those to be sent reuse that space.
+    Then those to be sent reuse it. Shared moments and the inbox's signal come last.
     """
     owners = knobs["split"] if has_clusters(device) else 1
     rows = ceil_div(knobs["block_rows"], owners) * owners * knobs.get("warps_deep", 1)
     partial_bytes = rows * (knobs["block_columns"] + 8) * 4
     outbox_bytes = partial_bytes * (knobs["block_rows"] > FEW_ROWS)
     offset = np.where(owners > 1, np.maximum(tile_bytes, outbox_bytes), 0)
-    return offset, np.maximum(tile_bytes, offset + partial_bytes + occupancy.INBOX_BYTES * (owners > 1))
+    is_shared = knobs.get("sharers", 1) > 1
+    inbox_bytes = is_shared * 8 * rows + (is_shared | (owners > 1)) * occupancy.INBOX_BYTES
+    return offset, np.maximum(tile_bytes, offset + partial_bytes) + inbox_bytes
+
+
+def with_sharers(workload: Workload, device: DeviceInfo, table: Table) -> Table:
+    """The knob for the blocks along a row of tiles that share the summing of its moments."""
+    if not workload.reads_moments or _weights_outgrow_cache(workload, device):
+        return cross(table, sharers=(1,))
+    table = cross(table, sharers=SPLITS)
+    across = ceil_div(Problem.of(workload).columns, table["block_columns"])
+    fits = (across % table["sharers"] == 0) & (table["sharers"] <= device.largest_cluster)
+    return select(table, fits & ((table["sharers"] == 1) | (table["split"] == 1)))
+
+
+def moment_cycles(workload: Workload, knobs: Settings) -> Any:
+    """What they add to each slab."""
+    return workload.reads_moments * 3 * knobs["block_rows"] / knobs["sharers"]
 
 
 def _weights_outgrow_cache(workload: Workload, device: DeviceInfo) -> bool:
@@ -98,7 +115,7 @@ def tiled_kernel(
     constants: str,
     packings: Mapping[int, Packing],
 ) -> Kernel:
-    problem, split = Problem.of(workload), knobs["split"]
+    problem, split, sharers = Problem.of(workload), knobs["split"], knobs.get("sharers", 1)
     uses_scratch = split > 1 and not has_clusters(device)
     partials_offset, shared_bytes = shared_layout(device, knobs, tile_bytes)
     constants += operand_constants(workload, problem, dtype)
@@ -109,6 +126,7 @@ def tiled_kernel(
         WARPS_DEEP=knobs.get("warps_deep", 1),
         TAPS_THROUGH_L1=knobs.get("taps_through_l1", 0),
         SPLIT=split,
+        SHARERS=sharers,
         FEW_ROWS=FEW_ROWS,
         ROWS_FIRST=_weights_outgrow_cache(workload, device),
         DOWN_ROWS=rows_are_neighbours(workload, problem),
@@ -117,7 +135,7 @@ def tiled_kernel(
     )
     walk = replace(problem.walk, width=knobs.get("direct_run") or problem.walk.width)
     source = codegen.kernel_source(template, workload, walk, constants)
-    blocks, cluster = tile_count(problem, knobs) * split, 1 if uses_scratch else split
+    blocks, cluster = tile_count(problem, knobs) * split, 1 if uses_scratch else split * sharers
     main = occupancy.main_launch(knobs, blocks, threads, shared_bytes, cluster)
     if not uses_scratch:
         return Kernel(source, (main,), packings=packings)

@@ -14,7 +14,13 @@ from gputune_flow.workloads.launch import BYTE_MAPS, MAP_TYPES, TensorMap
 from gputune_flow.workloads.operations import channels_last
 from gputune_flow.workloads.sizes import Size, as_fixed, ceil_div, is_fixed, largest
 
-SHARED_FILES = ("hopper.cuh", "gemm_ring.cuh", "gemm_ring.py", *gemm_slabs.SHARED_FILES)
+SHARED_FILES = (
+    "hopper.cuh",
+    "gemm_ring.cuh",
+    "gemm_ring_moments.cuh",
+    "gemm_ring.py",
+    *gemm_slabs.SHARED_FILES,
+)
 SIGNAL_BYTES = 16  # for each stage
 FARTHEST_CORNER = {2: 127, 3: 15}  # that im2col can encode, by the number of spatial axes
 

@@ -132,28 +132,41 @@ DEVICE void multiply(BandSums (&sums)[BANDS], const int (&windows)[BANDS]) {
 
 #endif
 
+// A block keeps its weights, and takes every ROW_BLOCKS-th tile of their column.
 KERNEL(THREADS, RESIDENT_BLOCKS) run(const Arguments given) {
   const Pointers p(given);
-  if (is_past_the_end(p)) return;
-  const Tile tile(p);
+  Tile next(p, 0);
+  next.first_column = blockIdx.x % COLUMN_TILES * BLOCK_COLUMNS;
+  next.first_row = blockIdx.x / COLUMN_TILES % ROW_BLOCKS * BLOCK_ROWS;
+  next.group = GROUPS == 1 ? 0 : blockIdx.x / COLUMN_TILES / ROW_BLOCKS;
+  if (SIZES_VARY && next.first_row >= ROWS) return;
 #pragma unroll
   for (int slab = 0; slab < ALL_SLABS; ++slab)
-    PackedLoader(tile).load(p, shared_memory() + slab * RIGHT_SLAB_BYTES, slab, true);
+    PackedLoader(next).load(p, shared_memory() + slab * RIGHT_SLAB_BYTES, slab, true);
   begin_dependent_work();
-  load_strips(p, tile);
-  commit_copies();
+  if (!REWRITES) load_strips(p, next);
 
   const int lane = threadIdx.x % 32;
   const int warp_row = threadIdx.x / 128 * 64 * BANDS + threadIdx.x / 32 % 4 * 16;
-  WarpResults results(p, tile, warp_row);
-  int windows[BANDS];
+#pragma unroll 1
+  for (bool is_last = false; !is_last;) {
+    const Tile tile = next;
+    next.first_row += ROW_BLOCKS * BLOCK_ROWS;
+    is_last = TAKES_ONE_TILE || next.first_row >= ROWS;
+    if (REWRITES) load_strips(p, tile);  // through the registers, which the sums will need
+    commit_copies();
+    WarpResults results(p, tile, warp_row);
+    int windows[BANDS];
 #pragma unroll
-  for (int band = 0; band < BANDS; ++band)
-    windows[band] = window_of(p, tile.first_row + warp_row + band * 64 + lane % 16) -
-                    window_of(p, tile.first_row);
-  BandSums sums[BANDS] = {};
-  wait_for_copies<0>();
-  multiply(sums, windows);
-  begin_storing();
-  results.store(sums);
+    for (int band = 0; band < BANDS; ++band)
+      windows[band] = window_of(p, tile.first_row + warp_row + band * 64 + lane % 16) -
+                      window_of(p, tile.first_row);
+    BandSums sums[BANDS] = {};
+    wait_for_copies<0>();
+    multiply(sums, windows);
+    if (is_last) begin_storing();
+    else sync_block();
+    if (!REWRITES && !is_last) load_strips(p, next);
+    results.store(sums);
+  }
 }

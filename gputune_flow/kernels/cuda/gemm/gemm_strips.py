@@ -22,7 +22,9 @@ from gputune_flow.workloads import Conv, DeviceInfo, Workload
 from gputune_flow.workloads.sizes import as_fixed, ceil_div, largest, smallest
 
 NAME = "gemm_strips"
-SOURCES = codegen.sources(NAME, "hopper.cuh", *gemm_runs.SHARED_FILES, *gemm_warp_results.SHARED_FILES)
+SOURCES = codegen.sources(
+    NAME, "hopper.cuh", *gemm_runs.SHARED_FILES, *gemm_warp_results.SHARED_FILES
+)
 MOST_SLABS = 12  # all the weights of a tile are in shared memory, and their loop is unrolled
 MOST_WEIGHT_LINES = 1024  # each column of tiles loads the strips again
 
@@ -55,7 +57,7 @@ def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
     row_cycles = np.where(knobs["warpgroups"], columns / 32 + 1, by_warps)
     math_cycles = slabs * knobs["block_rows"] * row_cycles
     store_cycles = gemm_warp_results.store_cycles(workload, knobs) * threads / 128
-    work = chunks / 3 + 2 * slabs * columns + math_cycles + store_cycles
+    work = chunks / 3 + math_cycles + store_cycles
     # Blocks that share an SM hide each other's phases.
     work = work * (1 + 1 / np.minimum(found["resident_blocks"], found["busiest_unit_blocks"]))
     latency = 1500 + 100 * chunks / threads
@@ -74,6 +76,11 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     strips_offset, staged_offset, shared_bytes = map(int, _offsets(workload, knobs))
     rewrites, (pixel, step, window) = _rewrites(workload), _chunks(workload)
     fill = occupancy.fill(device, 1, threads, shared_bytes, registers)
+    problem, resident = Problem.of(workload), int(fill["resident_blocks"])
+    across = largest(problem.groups * ceil_div(problem.columns, knobs["block_columns"]))
+    row_tiles = largest(ceil_div(problem.rows, knobs["block_rows"]))
+    rounds = ceil_div(row_tiles, max(resident * device.units // across, 1))
+    row_blocks = ceil_div(row_tiles, rounds)
     constants = gemm_runs.constants(workload, _stacked(workload)) if rewrites else ""
     constants += defines(
         WARPGROUPS=knobs["warpgroups"],
@@ -85,13 +92,15 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
         STAGE_SLABS=1,
         STRIPS_OFFSET=strips_offset,
         STRIP_CHUNKS=int(_strip_chunks(workload, knobs)),
-        RESIDENT_BLOCKS=int(fill["resident_blocks"]),
+        RESIDENT_BLOCKS=resident,
+        ROW_BLOCKS=row_blocks,
+        TAKES_ONE_TILE=rounds == 1,
     )
     constants += gemm_warp_results.constants(workload, knobs, registers, staged_offset)
     built = gemm_slabs.slab_kernel(
         NAME, _in_chunks(workload), device, {**knobs, "split": 1}, threads, 0, constants
     )
-    launch = replace(built.launches[0], shared_bytes=shared_bytes)
+    launch = replace(built.launches[0], grid=(row_blocks * across, 1, 1), shared_bytes=shared_bytes)
     packings = (
         gemm_runs.packings(workload, built, _stacked(workload)) if rewrites else built.packings
     )

@@ -5,7 +5,7 @@
 #include "hopper.cuh"
 #include "operands.h"
 #include "gemm_ring.cuh"
-#include "gemm_moments.cuh"
+#include "gemm_ring_moments.cuh"
 
 constexpr int GROUPS_DOWN = CEIL_DIV(BLOCK_ROWS, 64), GROUP_COLUMNS = BLOCK_COLUMNS / WARPS_ACROSS;
 constexpr bool REFILLS = PART_SLABS > STAGES;
@@ -49,9 +49,7 @@ DEVICE void consume(const Pointers& p, const Tile& tile, const Ring& ring, int g
   const ChunkAddress left = chunk_address(ring.start) + group_row * LINE_CHUNKS;
   const ChunkAddress right = chunk_address(ring.start) + (BLOCK_ROWS + group_column) * LINE_CHUNKS;
   const int warp_row = group_row + threadIdx.x / 32 % 4 * 16;
-  const bool sums_moments = HAS_MOMENTS && group_column == 0 && warp_row < BLOCK_ROWS;
-  const int first_chunk = swizzled(LESSER(warp_row + lane % 16, BLOCK_ROWS - 1), lane / 16);
-  BandMoments moments;
+  SlabMoments moments;
   results.fetch_epilogue_inputs();
 
   bool is_filled = false;
@@ -69,18 +67,19 @@ DEVICE void consume(const Pointers& p, const Tile& tile, const Ring& ring, int g
         multiply_lines<Element>(sums, left + offset, right + offset);
       }
       commit_multiplies();
-      if (sums_moments) moments.add_slab(shared_memory() + stage * SLAB_BYTES, first_chunk);
+      moments.add_slab(shared_memory() + stage * SLAB_BYTES);
       if (!REFILLS) continue;
       wait_for_multiplies<1>();
       if (HAS_MOMENTS) sync_warp();  // one lane answers for the reads of all
       if (first + stage > 0 && lane == 0) send_signal(ring.drained((stage + STAGES - 1) % STAGES));
     }
+  moments.share(results, 0);
   wait_for_multiplies<0>();
 #pragma unroll
   for (Result& sum : sums) pin_register(sum);
 
   results.begin();
-  if (sums_moments) moments.put(results, 0, warp_row);
+  moments.put(results, 0);
   const int row = warp_row + lane / 4;
 #pragma unroll
   for (int half = 0; half < 2; ++half)

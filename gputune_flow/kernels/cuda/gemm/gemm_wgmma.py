@@ -34,6 +34,7 @@ def space(workload: Workload, device: DeviceInfo) -> Table:
     legal = (tiles["block_columns"] <= gemm_results.WIDEST_TILE) & (_threads(tiles) <= 512)
     legal &= _registers(tiles) <= _register_limit(tiles, blocks=1)
     table = gemm_slabs.with_splits(workload, device, select(tiles, legal))
+    table = gemm_results.with_sharers(workload, device, table)
     table = cross(table, stages=(1, 2, 3, 4, 6, 9, 12, 18))
     stages, steps = table["stages"], gemm_slabs.part_slabs(workload, table)
     holds_all = (stages >= steps) & (stages < 1.5 * steps)
@@ -56,7 +57,8 @@ def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
         steps=steps,
         sums=columns // 2,
         copied_lines=knobs["block_rows"] + knobs["block_columns"],
-        slab_cycles=groups * np.maximum(2 * columns, 64 + columns),
+        slab_cycles=groups * np.maximum(2 * columns, 64 + columns)
+        + gemm_results.moment_cycles(workload, knobs),
         step_cycles=30,
     )
 

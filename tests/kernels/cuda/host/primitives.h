@@ -61,6 +61,11 @@ inline unsigned push_two_bytes(unsigned word, float low, float high) {
   const auto byte = [](float x) { return unsigned(rintf(fminf(fmaxf(x, 0), 255))); };
   return word << 16 | byte(high) << 8 | byte(low);
 }
+inline void load_past_cache(unsigned* to, const void* from) {
+  struct alignas(16) Words { unsigned each[4]; };
+  const Words words = *static_cast<const Words*>(from);
+  __builtin_memcpy(to, words.each, sizeof words);
+}
 inline int add_byte_products(int sum, unsigned left, unsigned right) {
   for (int shift = 0; shift < 32; shift += 8)
     sum += (unsigned char)(left >> shift) * (signed char)(right >> shift);

@@ -1,0 +1,71 @@
+// The sums of a matmul's left rows and of their squares, from the slabs that wgmma reads. Shared
+// memory has little time to spare beside it, so the SHARERS blocks of a cluster, which have the
+// same rows, each sum some of them.
+#include "gemm_slabs.cuh"
+
+#if HAS_MOMENTS
+
+class SlabMoments {
+  static constexpr int READERS = THREADS / WARPS_DEEP, OWN_ROWS = CEIL_DIV(BLOCK_ROWS, SHARERS);
+  static constexpr int ROOM = READERS / OWN_ROWS;
+  static constexpr int TEAM = ROOM >= 8 ? 8 : ROOM >= 4 ? 4 : ROOM >= 2 ? 2 : 1;  // for one row
+  static constexpr int CHUNKS = LINE_CHUNKS / TEAM;
+
+  const int own_row = threadIdx.x % READERS / TEAM, member = threadIdx.x % TEAM;
+  const int row = blockIdx.x % SHARERS * OWN_ROWS + own_row;
+  const bool has_row = own_row < OWN_ROWS && row < BLOCK_ROWS;
+  float sums[2] = {}, squares[2] = {};
+  // Added a step late, so that the products never wait for their load.
+  Pack<unsigned, 4> chunks[CHUNKS] = {};
+
+  DEVICE void add_chunks() {
+#pragma unroll
+    for (const auto& chunk : chunks) {
+      const auto& values = reinterpret_cast<const Pack<Element, CHUNK_DEPTH>&>(chunk);
+#pragma unroll
+      for (int k = 0; k < CHUNK_DEPTH; ++k) {
+        const float x = as_float(values[k]);
+        sums[k % 2] += x, squares[k % 2] += x * x;
+      }
+    }
+  }
+
+ public:
+  // The order of a line's chunks does not matter, so neighbouring rows take other banks.
+  DEVICE void add_slab(const char* slab) {
+    add_chunks();
+#pragma unroll
+    for (int i = 0; i < CHUNKS; ++i) {
+      const int offset = row * LINE_BYTES + (CHUNKS * member + (i ^ row % CHUNKS)) * 16;
+      if (has_row) chunks[i] = load_pack<4>(reinterpret_cast<const unsigned*>(slab + offset));
+    }
+  }
+
+  // Call this once the last slab is added, and `put` once the results have begun.
+  DEVICE void share(TileResults& results, int warp_layer) {
+    add_chunks();
+    sums[0] += sums[1], squares[0] += squares[1];
+#pragma unroll
+    for (int mask = 1; mask < TEAM; mask *= 2)
+      sums[0] += shuffle_xor(sums[0], mask), squares[0] += shuffle_xor(squares[0], mask);
+#if SHARERS > 1
+    for (int rank = member; has_row && rank < SHARERS; rank += TEAM)
+      results.send_moments(rank, warp_layer, row, sums[0], squares[0]);
+#endif
+  }
+
+  DEVICE void put(TileResults& results, int warp_layer) const {
+    if (SHARERS == 1 && has_row && member == 0)
+      results.put_moments(warp_layer, row, sums[0], squares[0]);
+  }
+};
+
+#else
+
+struct SlabMoments {
+  DEVICE void add_slab(const char*) {}
+  DEVICE void share(TileResults&, int) {}
+  DEVICE void put(TileResults&, int) const {}
+};
+
+#endif
