@@ -41,19 +41,23 @@ DEVICE void gather_chunk(Element* to, const Element* from, int left) {
 // Starts copying LINES lines of SIZE elements; the padding and lines past `count` become zeros.
 template <int LINES, int SIZE, int PITCH>
 DEVICE void copy_lines(Element* to, const Element* from, Index stride, Index first, Index count) {
-  constexpr int LINE_CHUNKS = PITCH / CHUNK - 1;
+  // A thread keeps its column, so that its addresses differ by constants.
+  constexpr int ACROSS = LESSER(PITCH / CHUNK - 1, THREADS), DOWN = THREADS / ACROSS;
+  const int own_line = threadIdx.x / ACROSS, own_start = threadIdx.x % ACROSS * CHUNK;
+  if (THREADS % ACROSS && own_line >= DOWN) return;
+  to += own_line * PITCH + own_start;
+  from += (first + own_line) * stride + own_start;
 #pragma unroll
-  for (int pass = 0; pass < CEIL_DIV(LINES * LINE_CHUNKS, THREADS); ++pass) {
-    const unsigned chunk = pass * THREADS + threadIdx.x;
-    const int line = chunk / LINE_CHUNKS, start = chunk % LINE_CHUNKS * CHUNK;
-    const bool valid = first + line < count && start < SIZE;
-    const Index offset = valid ? (first + line) * stride + start : 0;
-    if constexpr (ALIGNMENT == CHUNK) {
-      if (line < LINES) copy_async(to + line * PITCH + start, from + offset, valid);
-    } else if (line < LINES) {
-      gather_chunk(to + line * PITCH + start, from + offset, valid ? SIZE - start : 0);
+  for (int line = 0; line < LINES; line += DOWN)
+#pragma unroll
+    for (int start = 0; start < PITCH - CHUNK; start += ACROSS * CHUNK) {
+      if (line + DOWN > LINES && line + own_line >= LINES) continue;
+      if (start > 0 && start + own_start >= PITCH - CHUNK) continue;
+      const int left = first + own_line + line < count ? SIZE - start - own_start : 0;
+      const Element* const chunk = from + line * int64(stride) + start;
+      if constexpr (ALIGNMENT == CHUNK) copy_async(to + line * PITCH + start, chunk, left > 0);
+      else gather_chunk(to + line * PITCH + start, chunk, left);
     }
-  }
 }
 
 DEVICE void load_fragment(unsigned (&fragment)[4], const Element* line) {
