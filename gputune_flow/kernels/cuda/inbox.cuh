@@ -5,9 +5,11 @@
 
 #if CLUSTERED || SHARERS > 1
 
-DEVICE SharedAddress inbox_signal() { return shared_address(shared_memory() + INBOX_SIGNAL_OFFSET); }
+DEVICE SharedAddress inbox_signal() {
+  return shared_address(shared_memory() + INBOX_SIGNAL_OFFSET);
+}
 
-// Every thread calls this first, and then wait_for_inboxes before it sends or ends.
+// Every thread calls this first, and then wait_for_inboxes before it sends.
 DEVICE void open_inbox() {
   if (threadIdx.x == 0) {
     create_signal(inbox_signal(), 1);
@@ -22,7 +24,6 @@ DEVICE void send_pair(int rank, float* to, float first, float second) {
   send_to_block(rank, to, first, second, inbox_signal());
 }
 
-// Of shared memory, which must then last until the other block has said that they are there.
 DEVICE void send_floats(int rank, void* to, const void* from, int count) {
   copy_to_block(rank, to, from, 4 * count, inbox_signal());
 }
@@ -30,11 +31,26 @@ DEVICE void send_floats(int rank, void* to, const void* from, int count) {
 DEVICE void wait_for_floats(int count) {
   if (threadIdx.x == 0) expect_bytes(inbox_signal(), 4 * count);
   wait_for_signal(inbox_signal(), 0);
+  announce_to_cluster();
+}
+
+// Every thread calls this last: a block must stay until what it has sent has arrived.
+DEVICE void close_inbox() { wait_for_cluster(); }
+
+// For a warp that neither sends nor receives: the cluster's barriers count it all the same.
+DEVICE void sit_out_inbox() {
+  sync_warp();
+  begin_storing();
+  wait_for_inboxes();
+  announce_to_cluster();
+  close_inbox();
 }
 
 #else
 
 DEVICE void open_inbox() {}
 DEVICE void wait_for_inboxes() {}
+DEVICE void close_inbox() {}
+DEVICE void sit_out_inbox() {}
 
 #endif

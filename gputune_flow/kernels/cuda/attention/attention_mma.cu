@@ -287,6 +287,7 @@ KERNEL(THREADS, RESIDENT_BLOCKS) run(const Arguments given) {
   if (USES_SCRATCH) return;
   wait_for_partials(p, first_query + part);
   store_results(p, block);
+  close_inbox();
 }
 
 #if USES_SCRATCH

@@ -14,16 +14,6 @@ DEVICE Result* scratch_sums(const Pointers& p) { return reinterpret_cast<Result*
 // The copy engine is slower to start than single stores, but far faster with many.
 #define SENDS_BANDS (CLUSTERED && BLOCK_ROWS > FEW_ROWS)
 
-// For a warp that has no sums: the cluster's barriers count it all the same.
-DEVICE void sit_out_results() {
-  wait_for_inboxes();
-#if SENDS_BANDS
-  begin_storing();
-  announce_to_cluster();
-  wait_for_cluster();
-#endif
-}
-
 class TileResults {
   static constexpr int OWNERS = CLUSTERED ? SPLIT : 1;  // each finishes a band of the tile's rows
   static constexpr int OWNED_ROWS = CEIL_DIV(BLOCK_ROWS, OWNERS);
@@ -63,7 +53,8 @@ class TileResults {
   DEVICE Place place(int pass) const {
     const unsigned pack = pass * THREADS + threadIdx.x;
     const bool is_whole = COLUMNS % BLOCK_COLUMNS == 0;
-    const int columns = is_whole ? BLOCK_COLUMNS : LESSER(COLUMNS - tile.first_column, BLOCK_COLUMNS);
+    const int columns =
+        is_whole ? BLOCK_COLUMNS : LESSER(COLUMNS - tile.first_column, BLOCK_COLUMNS);
     // Where the output's rows are neighbours in memory, as with channels first, so are threads'.
     const int down = DOWN_ROWS ? pack % OWNED_ROWS : pack / ROW_PACKS;
     const int across = (DOWN_ROWS ? pack / OWNED_ROWS : pack % ROW_PACKS) * WIDTH;
@@ -166,7 +157,6 @@ class TileResults {
         send_floats(owner, partials + tile.part * BAND, outbox + owner * BAND, BAND);
       }
     wait_for_floats((SPLIT - 1) * BAND);
-    announce_to_cluster();
 #elif CLUSTERED
     wait_for_floats(owned_rows() * LAYERS * (BLOCK_COLUMNS + 2 * HAS_MOMENTS));
 #else
@@ -176,14 +166,13 @@ class TileResults {
     wait_for_floats(2 * WARPS_DEEP * BLOCK_ROWS);
 #endif
 #pragma unroll 1
-    for (int first_pass = 0; first_pass < PASSES && (!CLUSTERED || owned_rows()); first_pass += BATCH) {
+    for (int first_pass = 0; first_pass < PASSES; first_pass += BATCH) {
+      if (CLUSTERED && owned_rows() == 0) break;
       if (!MEETS_IN_SCRATCH && (first_pass > 0 || !FETCH_EARLY)) fetch(first_pass);
 #pragma unroll
       for (int i = 0; i < BATCH; ++i) store(place(first_pass + i), epilogues[i]);
     }
-#if SENDS_BANDS
-    wait_for_cluster();  // until then, the outbox may still be read
-#endif
+    close_inbox();
   }
 };
 

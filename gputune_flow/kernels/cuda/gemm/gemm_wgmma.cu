@@ -106,8 +106,7 @@ KERNEL(THREADS + 32, RESIDENT_BLOCKS) run(const Arguments given, TENSOR_MAP_PARA
   sync_block();
   if (is_producer) {
     if (elect_one_lane()) produce(p, map, tile, ring);
-    sync_warp();
-    sit_out_results();
+    sit_out_inbox();
   } else {
     consume(p, tile, ring, group);
   }
