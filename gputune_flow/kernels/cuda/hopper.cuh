@@ -91,14 +91,11 @@ DEVICE unsigned long long describe_lines(ChunkAddress first) {
 // The instruction names every register, so each width needs its own text.
 #define SUMS_8 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define SUMS_16 SUMS_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
-#define SUMS_20 SUMS_16 ", %16, %17, %18, %19"
-#define SUMS_24 SUMS_20 ", %20, %21, %22, %23"
-#define SUMS_28 SUMS_24 ", %24, %25, %26, %27"
-#define SUMS_32 SUMS_28 ", %28, %29, %30, %31"
+#define SUMS_24 SUMS_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define SUMS_32 SUMS_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
 #define SUMS_40 SUMS_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
 #define SUMS_48 SUMS_40 ", %40, %41, %42, %43, %44, %45, %46, %47"
-#define SUMS_52 SUMS_48 ", %48, %49, %50, %51"
-#define SUMS_56 SUMS_52 ", %52, %53, %54, %55"
+#define SUMS_56 SUMS_48 ", %48, %49, %50, %51, %52, %53, %54, %55"
 #define SUMS_64 SUMS_56 ", %56, %57, %58, %59, %60, %61, %62, %63"
 #define SUMS_72 SUMS_64 ", %64, %65, %66, %67, %68, %69, %70, %71"
 #define SUMS_80 SUMS_72 ", %72, %73, %74, %75, %76, %77, %78, %79"
@@ -113,13 +110,10 @@ DEVICE unsigned long long describe_lines(ChunkAddress first) {
 #define THIRTY_TWO(as, i) EIGHT(as, i), EIGHT(as, i + 8), EIGHT(as, i + 16), EIGHT(as, i + 24)
 #define BIND_8(as) EIGHT(as, 0)
 #define BIND_16(as) BIND_8(as), EIGHT(as, 8)
-#define BIND_20(as) BIND_16(as), FOUR(as, 16)
 #define BIND_24(as) BIND_16(as), EIGHT(as, 16)
-#define BIND_28(as) BIND_24(as), FOUR(as, 24)
 #define BIND_32(as) THIRTY_TWO(as, 0)
 #define BIND_40(as) BIND_32(as), EIGHT(as, 32)
 #define BIND_48(as) BIND_40(as), EIGHT(as, 40)
-#define BIND_52(as) BIND_48(as), FOUR(as, 48)
 #define BIND_64(as) BIND_32(as), THIRTY_TWO(as, 32)
 #define BIND_96(as) BIND_64(as), THIRTY_TWO(as, 64)
 #define BIND_128(as) BIND_96(as), THIRTY_TWO(as, 96)
@@ -176,15 +170,9 @@ DEFINE_MULTIPLY(256, 128, 129, 130)
     FOR_ELEMENT(WGMMA_HELD, transposed, columns, count, operands)                  \
   }
 
-DEFINE_HELD(multiply_held, 16, 8, "{%8, %9, %10, %11}, %12", ", 0")
 DEFINE_HELD(multiply_held, 32, 16, "{%16, %17, %18, %19}, %20", ", 0")
-DEFINE_HELD(multiply_held, 40, 20, "{%20, %21, %22, %23}, %24", ", 0")
-DEFINE_HELD(multiply_held, 48, 24, "{%24, %25, %26, %27}, %28", ", 0")
-DEFINE_HELD(multiply_held, 56, 28, "{%28, %29, %30, %31}, %32", ", 0")
 DEFINE_HELD(multiply_held, 64, 32, "{%32, %33, %34, %35}, %36", ", 0")
-DEFINE_HELD(multiply_held, 80, 40, "{%40, %41, %42, %43}, %44", ", 0")
 DEFINE_HELD(multiply_held, 96, 48, "{%48, %49, %50, %51}, %52", ", 0")
-DEFINE_HELD(multiply_held, 104, 52, "{%52, %53, %54, %55}, %56", ", 0")
 DEFINE_HELD(multiply_held, 128, 64, "{%64, %65, %66, %67}, %68", ", 0")
 // The depth of these halves runs across 16 lines of 64 columns.
 DEFINE_HELD(multiply_across_lines, 64, 32, "{%32, %33, %34, %35}, %36", ", 1")

@@ -23,7 +23,7 @@ DEVICE void expect_bytes(SharedAddress signal, int bytes) {
                :: "r"(signal), "r"(bytes) : "memory");
 }
 
-// Asked a step ahead, this hides the 40 ns that even a signal which has come takes to wait for.
+// Does not wait, so it can be asked a step ahead.
 DEVICE bool has_signal_come(SharedAddress signal, int lap_parity) {
   unsigned has_come;
   asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2;"

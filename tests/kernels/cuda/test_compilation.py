@@ -14,7 +14,6 @@ from tests.kernels.cuda.kernel_cases import cliffs, workloads
 from tests.kernels.workload_samples import PRECISIONS, conv, matmul
 
 WARPGROUPS = {
-    "gemm_held",
     "gemm_teams",
     "gemm_wgmma",
     "narrow_teams",

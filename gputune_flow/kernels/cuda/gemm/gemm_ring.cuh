@@ -21,33 +21,26 @@ struct Ring {
   }
 };
 
-DEVICE void copy_weights(const Pointers& p, const Tile& tile, int step, SharedAddress to,
-                         SharedAddress signal) {
-  copy_bytes(to, packed_slab(p, tile, tile.part * PART_SLABS + step), RIGHT_SLAB_BYTES, signal);
+DEVICE void copy_right(const Pointers& p, const Tile& tile, const Ring& ring, int step, int stage) {
+  expect_bytes(ring.filled(stage), SLAB_BYTES);
+  const char* weights = packed_slab(p, tile, tile.part * PART_SLABS + step);
+  copy_bytes(ring.slab(stage) + LEFT_SLAB_BYTES, weights, RIGHT_SLAB_BYTES, ring.filled(stage));
 }
 
-DEVICE void copy_inputs(const Pointers& p, const TensorMap& map, const Tile& tile, int step,
-                        SharedAddress to, SharedAddress signal) {
+DEVICE void copy_left(const Pointers& p, const TensorMap& map, const Tile& tile, const Ring& ring,
+                      int step, int stage) {
   const Index k = (tile.part * PART_SLABS + step) * SLAB_DEPTH;
 #if WINDOWED
   const auto corner = LeftSide::line(p, tile, 0), tap = LeftSide::depth(p, k);
   const int image = tile.first_row / (RESULT_PLANES * RESULT_HEIGHT * RESULT_WIDTH);
   const int channel = tile.group * CHANNELS + k % CHANNELS;
   if constexpr (IS_VOLUME)
-    copy_voxels(to, map, channel, corner.x, corner.y, corner.z, image, tap.x, tap.y, tap.z, signal);
+    copy_voxels(ring.slab(stage), map, channel, corner.x, corner.y, corner.z, image, tap.x, tap.y,
+                tap.z, ring.filled(stage));
   else
-    copy_pixels(to, map, channel, corner.x, corner.y, image, tap.x, tap.y, signal);
+    copy_pixels(ring.slab(stage), map, channel, corner.x, corner.y, image, tap.x, tap.y,
+                ring.filled(stage));
 #else
-  copy_rows(to, map, k, tile.group * ROWS + tile.first_row, signal);
+  copy_rows(ring.slab(stage), map, k, tile.group * ROWS + tile.first_row, ring.filled(stage));
 #endif
-}
-
-DEVICE void copy_right(const Pointers& p, const Tile& tile, const Ring& ring, int step, int stage) {
-  expect_bytes(ring.filled(stage), SLAB_BYTES);
-  copy_weights(p, tile, step, ring.slab(stage) + LEFT_SLAB_BYTES, ring.filled(stage));
-}
-
-DEVICE void copy_left(const Pointers& p, const TensorMap& map, const Tile& tile, const Ring& ring,
-                      int step, int stage) {
-  copy_inputs(p, map, tile, step, ring.slab(stage), ring.filled(stage));
 }
