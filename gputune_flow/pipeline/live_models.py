@@ -21,6 +21,8 @@ from gputune_flow.source.inputs import inputs_at
 from gputune_flow.source.shapes.box import volume
 from gputune_flow.workloads import DeviceSpec
 
+SHORTEST_PASS = 2.0  # seconds; with less, loading the bucket would take most of them
+
 
 class LiveModels(ExitStack):
     """All use one copy of the weights and binaries."""

@@ -8,7 +8,7 @@ from gputune_flow.errors import CompileError, DeviceError
 from gputune_flow.graph.buckets import distinct_tasks, rough_gain
 from gputune_flow.options import TuningOptions
 from gputune_flow.pipeline.extract import WORTH_TUNING, Extracted
-from gputune_flow.pipeline.live_models import LiveModels
+from gputune_flow.pipeline.live_models import SHORTEST_PASS, LiveModels
 from gputune_flow.pipeline.stored_choices import StoredChoice, structure_of
 from gputune_flow.plan.duel import Timer, duel
 from gputune_flow.report.model import Rearrangement
@@ -17,7 +17,6 @@ from gputune_flow.search.results import best_seconds, starting_configs, unworkab
 
 # As ratios of the whole latency. Kernels that were timed alone miss the caches and overlaps.
 _CLEAR_LOSS, _LIKELY_GAIN, _CLEAR_GAIN = 0.97, 1.03, 1.10
-_SHORTEST_PASS = 2.0  # seconds
 
 
 def rearrange(
@@ -76,7 +75,7 @@ class _Judge:
 
     def _duel(self, name: str, holder: Extracted, challenger: Extracted) -> Rearrangement | None:
         share = (self.deadline - time.monotonic()) / (2 + 2 * len(holder.offers))
-        seconds = share if share > _SHORTEST_PASS and len(holder.buckets) == 1 else 0.0
+        seconds = share if share > SHORTEST_PASS and len(holder.buckets) == 1 else 0.0
         try:
             first = self._timer(holder, seconds)
             if not (first and (second := self._timer(challenger, seconds))):

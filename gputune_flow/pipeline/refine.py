@@ -10,26 +10,18 @@ from gputune_flow.graph.buckets import Bucket, distinct_tasks
 from gputune_flow.graph.program import KernelStep
 from gputune_flow.options import TuningOptions
 from gputune_flow.pipeline.extract import Extracted
-from gputune_flow.pipeline.live_models import LiveModels
+from gputune_flow.pipeline.live_models import SHORTEST_PASS, LiveModels
 from gputune_flow.pipeline.rearrange import rearrange
 from gputune_flow.pipeline.stored_choices import StoredChoice, structure_of
 from gputune_flow.pipeline.tune import time_budget
 from gputune_flow.plan.planner import Choices, Configs
-from gputune_flow.plan.whole_model_pass import (
-    PassResult,
-    has_alternatives,
-)
+from gputune_flow.plan.whole_model_pass import PassResult, has_alternatives
 from gputune_flow.report.model import Rearrangement
 from gputune_flow.search.budget import SEARCH_SHARE
 from gputune_flow.search.exact_checks import check_untried_codes
-from gputune_flow.search.results import (
-    starting_configs,
-    unworkable_tasks,
-)
+from gputune_flow.search.results import starting_configs, unworkable_tasks
 from gputune_flow.source import Variant
 from gputune_flow.workloads import Config, DeviceInfo, DeviceSpec
-
-_SHORTEST_PASS = 2.0  # seconds; with less, loading the bucket would take most of them
 
 
 @dataclass(frozen=True)
@@ -72,7 +64,7 @@ def refine(
         for done, bucket in enumerate(pending):
             now = time.monotonic()
             left = started + seconds - now
-            deadline = now + min(left, max(left / (len(pending) - done), _SHORTEST_PASS))
+            deadline = now + min(left, max(left / (len(pending) - done), SHORTEST_PASS))
             results[bucket] = chooser.choose(bucket, alone, tuning_options, deadline)
     choices = {bucket: _changes(result.configs, alone) for bucket, result in results.items()}
     timed = [(x.share, each) for x, each in results.items() if each.before_seconds]

@@ -66,7 +66,7 @@ class Planner:
         scratch, after = self._scratch_bytes(configs), list(self.layout.after)
         for earlier, index in pairwise(index for index, size in scratch.items() if size):
             after[index] = tuple(sorted({*after[index], earlier}))
-        if side_by_side := configs.get(ORDER) == SIDE_BY_SIDE:
+        if side_by_side := configs.get(ORDER) == SIDE_BY_SIDE and self.has_branches:
             after = list(_without_implied(tuple(after)))
         return Plan(
             self._bucket.variant.label,
@@ -152,7 +152,7 @@ class Planner:
 
 @lru_cache(maxsize=8)
 def _without_implied(after: tuple[tuple[int, ...], ...]) -> list[tuple[int, ...]]:
-    """In a CUDA graph, each edge between branches takes time."""
+    """With fewer edges, the driver has less to order between branches."""
     waits = nx.DiGraph((step, earlier) for step, each in enumerate(after) for earlier in each)
     graph = nx.transitive_reduction(waits)
     return [tuple(sorted(graph.adj.get(step, ()))) for step in range(len(after))]

@@ -8,7 +8,7 @@ from gputune_flow.kernels.catalog import default_config, source_hash
 from gputune_flow.kernels.compile_cache import compiler_version
 from gputune_flow.options import TuningOptions
 from gputune_flow.pipeline.build import assemble
-from gputune_flow.pipeline.refine import refine
+from gputune_flow.pipeline.refine import refine, refine_seconds
 from gputune_flow.plan import kernel_library as kernels
 from gputune_flow.records.entries import Trial
 from gputune_flow.records.store import open_store
@@ -138,6 +138,12 @@ def test_a_failing_step_that_stands_for_no_node_is_an_error(source):
     buckets = (replace(extracted.buckets[0], program=nameless),)
     with pytest.raises(GputuneError, match=r"cannot take over.*timeout"):
         refine(replace(extracted, buckets=buckets), SPEC, None, 0)
+
+
+def test_the_pass_gets_the_rest_of_a_given_budget_but_a_share_of_the_default(source):
+    extracted = extract_from(source)
+    assert refine_seconds(TuningOptions(time_budget=70), extracted, spent=10) == 60
+    assert refine_seconds(OPTIONS, extracted, spent=10) == pytest.approx(0.3 * 70)
 
 
 @pytest.mark.gpu
