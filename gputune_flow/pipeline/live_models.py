@@ -1,7 +1,7 @@
 """Buckets on the device, for the stages that measure in the whole model."""
 
 from contextlib import ExitStack
-from functools import cached_property
+from functools import cache, cached_property
 
 from gputune_flow.bundle.memory_blobs import MemoryBlobs
 from gputune_flow.devices.device import open_device
@@ -9,10 +9,11 @@ from gputune_flow.graph.buckets import Bucket, distinct_tasks
 from gputune_flow.measure.compile_pool import CompilePool
 from gputune_flow.ort.sessions import SessionError
 from gputune_flow.pipeline.extract import Extracted
+from gputune_flow.plan.alternatives import Ranking
 from gputune_flow.plan.kernel_library import KernelLibrary
 from gputune_flow.plan.live_model import LiveModel
 from gputune_flow.plan.planner import Configs
-from gputune_flow.plan.whole_model_pass import PassResult, Ranking, whole_model_pass
+from gputune_flow.plan.whole_model_pass import PassResult, whole_model_pass
 from gputune_flow.runtime.device_assets import DeviceAssets
 from gputune_flow.runtime.segment import SegmentError
 from gputune_flow.search.results import ranked_configs
@@ -32,6 +33,7 @@ class LiveModels(ExitStack):
         self.device = open_device(spec).info
         self._extracted, self._spec = extracted, spec
         self._improved: dict[Bucket, Configs] = {}
+        self.rankings = cache(self._rankings)
 
     def load(self, bucket: Bucket, configs: Configs, seed: int) -> LiveModel | None:
         """At the bucket's middle size. None if a segment fails: the build moves or reports that."""
@@ -44,7 +46,7 @@ class LiveModels(ExitStack):
         except (SegmentError, SessionError):
             return None
 
-    def rankings(self, bucket: Bucket) -> dict[str, Ranking]:
+    def _rankings(self, bucket: Bucket) -> dict[str, Ranking]:
         """By workload key, the heaviest task first."""
         tasks = distinct_tasks([bucket])
         ranked = {

@@ -14,8 +14,9 @@ from gputune_flow.pipeline.live_models import SHORTEST_PASS, LiveModels
 from gputune_flow.pipeline.rearrange import rearrange
 from gputune_flow.pipeline.stored_choices import StoredChoice, structure_of
 from gputune_flow.pipeline.tune import time_budget
+from gputune_flow.plan.alternatives import has_alternatives
 from gputune_flow.plan.planner import Choices, Configs
-from gputune_flow.plan.whole_model_pass import PassResult, has_alternatives
+from gputune_flow.plan.whole_model_pass import PassResult
 from gputune_flow.report.model import Rearrangement
 from gputune_flow.search.budget import SEARCH_SHARE
 from gputune_flow.search.exact_checks import check_untried_codes

@@ -13,6 +13,7 @@ PAIRS_IN_A_ROUND = 6
 MOST_ROUNDS = 6
 STANDARD_ERRORS_TO_WIN = 3.0
 LEAST_GAIN = 0.0005  # of the whole latency; a smaller one is not worth a change
+CLEAR_LOSS = 1.03  # a ratio that one pair of timings settles
 
 
 @dataclass(frozen=True)
@@ -22,10 +23,11 @@ class DuelResult:
     challenger_wins: bool
 
 
-def may_win(holder: Timer, challenger: Timer) -> bool:
-    """A first look, which spares most challengers the duel."""
+def first_look(holder: Timer, challenger: Timer) -> float:
+    """Roughly the challenger's time over the holder's, which spares most challengers the duel."""
     challenger()
-    return any(challenger() < holder() for _ in range(2))
+    ratio = challenger() / holder()
+    return ratio if ratio > CLEAR_LOSS else min(ratio, challenger() / holder())
 
 
 def duel(holder: Timer, challenger: Timer, deadline: float) -> DuelResult | None:

@@ -20,6 +20,7 @@ class KernelLibrary:
         self._pool = pool
         self._kernels: dict[tuple[str, Config], Kernel] = {}
         self._compiling: dict[str, Future[bytes]] = {}  # by source
+        self._unfinished: list[Future[bytes]] = []
         self._binaries: dict[str, Digest] = {}
 
     def request(self, workload: Workload, config: Config) -> Kernel:
@@ -28,12 +29,18 @@ class KernelLibrary:
         if key not in self._kernels:
             self._kernels[key] = kernel = make_kernel(workload, self._device, config)
             if kernel.source not in self._compiling:
-                self._compiling[kernel.source] = self._pool.submit(kernel.source)
+                self._compiling[kernel.source] = future = self._pool.submit(kernel.source)
+                self._unfinished.append(future)
         return self._kernels[key]
 
     @property
     def is_idle(self) -> bool:
-        return all(future.done() for future in self._compiling.values())
+        return not self._count_unfinished()
+
+    @property
+    def has_room(self) -> bool:
+        """Whether a worker is about to have nothing to do."""
+        return self._count_unfinished() < 1.5 * self._pool.workers
 
     def is_compiled(self, workload: Workload, config: Config) -> bool:
         """Or has failed to. It asks for nothing."""
@@ -52,3 +59,7 @@ class KernelLibrary:
                     f"for {self._device.name}: {error}"
                 ) from error
         return self._binaries[source]
+
+    def _count_unfinished(self) -> int:
+        self._unfinished = [future for future in self._unfinished if not future.done()]
+        return len(self._unfinished)

@@ -47,8 +47,10 @@ class LiveModel:
         self._assets = assets
         self._planner = Planner(bucket, library)
         self._plan = self._planner.plan(configs)
+        self.running_order = [kernel.task for kernel in self._plan.kernels]
         self.has_branches = self._planner.has_branches and spec.traits.has_own_memory
         self._first_configs = configs
+        self._latest = dict(configs), self._plan
         self._steps: dict[tuple[int, Config], Step] = {}
         inputs = (feed[tensor.name] for tensor in bucket.program.inputs)
         self._inputs = [
@@ -89,6 +91,11 @@ class LiveModel:
         return not self._is_repeatable or self._agrees(replay)
 
     def _plan_for(self, configs: Configs) -> Plan:
+        if configs != self._latest[0]:
+            self._latest = dict(configs), self._with_kernels(configs)
+        return self._latest[1]
+
+    def _with_kernels(self, configs: Configs) -> Plan:
         steps = list(self._plan.steps)
         for index, step in enumerate(steps):
             if isinstance(step, KernelRun) and configs[step.task] != self._first_configs[step.task]:

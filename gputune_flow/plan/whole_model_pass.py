@@ -1,28 +1,24 @@
 """The whole model judges between configs that were close when timed alone."""
 
+import math
 import random
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
 
 from gputune_flow.errors import CompileError, DeviceError
-from gputune_flow.plan.duel import Timer, duel, may_win
+from gputune_flow.plan.alternatives import DrawnChanges, Ranking, runners_up, with_overlap
+from gputune_flow.plan.duel import LEAST_GAIN, Timer, duel, first_look
 from gputune_flow.plan.live_model import LiveModel
 from gputune_flow.plan.planner import ORDER, SIDE_BY_SIDE, Configs
 from gputune_flow.workloads import Config
 
-# How a launch overlaps the one before it. Only a chain of different kernels shows its effect.
-OVERLAP = "overlap"
-RUNNERS_UP = 3
-DRAWN_RUNNERS_UP = 12
 PATIENCE = 3  # times the number of configs to draw from: draws in a row that gain nothing
-MOST_SLOWDOWN = 1.3  # a config that is slower than this alone does not win in the model
+# A drawn change that loses about this share of its tasks' time may yet win with others.
+USUAL_SETBACK = 0.05
+FOLLOW_UPS = 8
 CLOSING_SHARE = 0.1  # of the time, kept for timing the result beside the start
-
-Ranking = Sequence[tuple[Config, float]]  # with its seconds alone, the fastest first
 
 
 @dataclass(frozen=True)
@@ -32,13 +28,6 @@ class PassResult:
     # The whole model with the configs that it started from and ended with, if there was time.
     before_seconds: float | None
     after_seconds: float | None
-
-
-def has_alternatives(configs: Configs, rankings: Mapping[str, Ranking]) -> bool:
-    return any(
-        OVERLAP in configs[key].knobs or _runners_up(configs[key], ranked)
-        for key, ranked in rankings.items()
-    )
 
 
 def whole_model_pass(
@@ -89,7 +78,7 @@ class _Search:
 
     def try_overlap_everywhere(self) -> None:
         changes = [
-            {key: _with_overlap(self.configs[key], value) for key in self._model.workloads}
+            {key: with_overlap(self.configs[key], value) for key in self._model.workloads}
             for value in self._model.overlaps
         ]
         self._start_compiling(changes)
@@ -101,7 +90,7 @@ class _Search:
             self._try({ORDER: SIDE_BY_SIDE})
 
     def try_runners_up(self, rankings: Mapping[str, Ranking]) -> None:
-        rivals = {key: _runners_up(self.configs[key], ranked) for key, ranked in rankings.items()}
+        rivals = {key: runners_up(self.configs[key], ranked) for key, ranked in rankings.items()}
         self._start_compiling([{key: each} for key in rivals for each in rivals[key]])
         for key in rivals:
             for rival in rivals[key]:
@@ -114,39 +103,29 @@ class _Search:
                 self._try(change)
 
     def try_drawn_changes(self, rankings: Mapping[str, Ranking]) -> None:
-        """Kernels that overlap share the SMs, so a config's worth depends on its neighbours'.
+        changes, draw = DrawnChanges(self._model, self.configs, rankings), random.Random(0)
+        idle_since = 0
+        while changes.draws - idle_since < PATIENCE * changes.option_count:
+            best, change = self.configs, changes.draw(self.configs)
+            ratio = self._try(change)
+            if ratio < 1 + draw.expovariate(1 / USUAL_SETBACK) * changes.share_of(change):
+                self._follow_up(changes, best, change, ratio)
+            if self.configs is not best or not changes.is_all_compiled:
+                idle_since = changes.draws
 
-        It draws from what has been compiled, while the rest is, the likeliest first.
-        """
-        model, draw = self._model, random.Random(0)
-        keys = [key for key in model.workloads if rankings.get(key) and self._other_overlaps(key)]
-        weights = [model.counts[key] * rankings[key][0][1] for key in keys]
-        options = {key: self._options(key, rankings[key]) for key in keys}
-        wanted = sorted(
-            ((rank + 1) / weight, key, rank)
-            for key, weight in zip(keys, weights, strict=True)
-            for rank in range(len(options[key]))
-        )
-        unasked = ({key: options[key][rank]} for _, key, rank in wanted)
-        idle = 0  # draws count only once all that they could give is compiled
-        while idle < PATIENCE * len(wanted):
-            self._seconds_left()
-            self._start_compiling(list(islice(unasked, 1)))
-            (first,) = draw.choices(range(len(keys)), weights)
-            change = {}
-            for key in keys[first], keys[(first + draw.choice((-1, 0, 0, 1))) % len(keys)]:
-                ready = partial(model.library.is_compiled, model.workloads[key])
-                change[key] = draw.choice([*filter(ready, options[key]), self.configs[key]])
-            idle = 0 if self._try(change) else idle + model.library.is_idle
-
-    def _options(self, key: str, ranked: Ranking) -> list[Config]:
-        own = self.configs[key]
-        configs = (own, *_runners_up(own, ranked, DRAWN_RUNNERS_UP))
-        overlaps = self._model.overlaps
-        return list(dict.fromkeys(_with_overlap(x, value) for x in configs for value in overlaps))
+    def _follow_up(
+        self, changes: DrawnChanges, best: Configs, change: Configs, ratio: float
+    ) -> None:
+        """Descend from a change that did not win, among the tasks around it."""
+        for _ in range(FOLLOW_UPS):
+            if self.configs is not best:
+                return
+            further = {**change, **changes.draw({**best, **change}, near=change)}
+            if (found := self._try(further)) < ratio:
+                change, ratio = further, found
 
     def _other_overlaps(self, key: str) -> list[Configs]:
-        configs = (_with_overlap(self.configs[key], value) for value in self._model.overlaps)
+        configs = (with_overlap(self.configs[key], value) for value in self._model.overlaps)
         return [{key: config} for config in configs if config != self.configs[key]]
 
     def _start_compiling(self, changes: Sequence[Configs]) -> None:
@@ -155,28 +134,31 @@ class _Search:
                 self._seconds_left()
                 self._model.library.request(self._model.workloads[key], config)
 
-    def _try(self, change: Configs) -> bool:
-        model = self._model
-        candidate = {**self.configs, **change}
+    def _try(self, change: Configs) -> float:
+        """Takes it if it wins. Returns its time over that of the present configs, roughly."""
+        model, candidate = self._model, {**self.configs, **change}
+        self._seconds_left()
         if candidate == self.configs:
-            return False
+            return 1.0
         try:
             for key in change.keys() & model.workloads.keys():
                 model.library.binary(model.workloads[key], change[key], self._seconds_left())
             if model.prepare(candidate) or not self._holder:
                 self._holder = model.timer(self.configs)
         except (CompileError, DeviceError):  # such as no room for a second packing of its weights
-            return False
+            return math.inf
         challenger = model.timer(candidate)
-        wins = may_win(self._holder, challenger) and self._wins(self._holder, challenger)
+        ratio = first_look(self._holder, challenger)
+        wins = ratio < 1 - LEAST_GAIN and self._wins(self._holder, challenger)
         self.trials += 1
-        if not wins:
-            return False
-        # Again, because two recordings of even the same graph can differ a little for good.
-        self._holder, challenger = model.timer(self.configs), model.timer(candidate)
-        if wins := self._wins(self._holder, challenger) and model.gives_same_outputs(candidate):
-            self.configs, self._holder = candidate, challenger
-        return wins
+        if wins:
+            # Again, because two recordings of even the same graph can differ a little for good.
+            self._holder, challenger = model.timer(self.configs), model.timer(candidate)
+            if self._wins(self._holder, challenger):
+                if not model.gives_same_outputs(candidate):
+                    return math.inf
+                self.configs, self._holder = candidate, challenger
+        return max(ratio, 1.0)
 
     def _wins(self, holder: Timer, challenger: Timer) -> bool:
         outcome = duel(holder, challenger, self._deadline)
@@ -189,17 +171,3 @@ class _Search:
         if left <= 0:
             raise TimeoutError
         return left
-
-
-def _runners_up(current: Config, ranked: Ranking, count: int = RUNNERS_UP) -> list[Config]:
-    """The fastest few others, each with the overlap that the task has now."""
-    overlap = current.knobs.get(OVERLAP, 0)
-    close = (config for config, seconds in ranked if seconds <= ranked[0][1] * MOST_SLOWDOWN)
-    distinct = dict.fromkeys(_with_overlap(config, overlap) for config in close)
-    return [config for config in distinct if config != current][:count]
-
-
-def _with_overlap(config: Config, value: int) -> Config:
-    if OVERLAP not in config.knobs:
-        return config
-    return Config.of(config.template, {**config.knobs, OVERLAP: value})

@@ -79,6 +79,19 @@ def test_a_rival_that_wins_only_with_another_overlap_is_drawn(run_pass, monkeypa
     assert chosen == [{"slow": 1, "overlap": 2}, {}]
 
 
+def test_a_change_that_loses_a_little_is_followed_up(run_pass, monkeypatch):
+    def seconds(model, configs):
+        first, second = (configs[key].knobs for key in model.workloads)
+        steps = (first.get("slow") == 1) + (first["overlap"] == 2) + (second.get("slow") == 1)
+        return lambda: (1.0, 1.002, 1.001, 0.5)[steps] + 0.5 * (second["overlap"] != 1)
+
+    monkeypatch.setattr(LiveModel, "timer", seconds)
+    monkeypatch.setattr("gputune_flow.plan.whole_model_pass.PATIENCE", 30)
+    rivals = [{"overlap": 1}, {"slow": 1, "overlap": 1}]
+    chosen, _ = run_pass(rivals, rivals)
+    assert chosen == [{"slow": 1, "overlap": 2}, {"slow": 1, "overlap": 1}]
+
+
 def test_a_rival_that_is_wrong_or_does_not_compile_is_passed_over(run_pass):
     chosen, _ = run_pass([{}], [{"slow": 1}, {"wrong": 1}, {"broken": 1}])
     assert chosen == [{}, {"slow": 1}]

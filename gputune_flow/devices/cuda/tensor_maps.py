@@ -1,6 +1,7 @@
 """Encode a tensor-map recipe for Hopper's copy engine, once its address is known."""
 
 import ctypes
+from functools import lru_cache
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from gputune_flow.devices.cuda.driver import checked, cuda
 from gputune_flow.workloads.launch import TensorMap
 
 
+@lru_cache(maxsize=1024)  # a search records the same launches in graph after graph
 def encode(recipe: TensorMap, address: int) -> np.ndarray:
     """The 128 bytes that the kernel takes as a parameter."""
     types = cuda.CUtensorMapDataType
