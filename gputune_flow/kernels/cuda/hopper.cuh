@@ -105,8 +105,9 @@ DEVICE unsigned long long describe_lines(ChunkAddress first) {
 #define SUMS_112 SUMS_104 ", %104, %105, %106, %107, %108, %109, %110, %111"
 #define SUMS_120 SUMS_112 ", %112, %113, %114, %115, %116, %117, %118, %119"
 #define SUMS_128 SUMS_120 ", %120, %121, %122, %123, %124, %125, %126, %127"
-#define FOUR(as, i) as(sums[i]), as(sums[i + 1]), as(sums[i + 2]), as(sums[i + 3])
-#define EIGHT(as, i) FOUR(as, i), FOUR(as, i + 4)
+#define EIGHT(as, i)                                                               \
+  as(sums[i]), as(sums[i + 1]), as(sums[i + 2]), as(sums[i + 3]), as(sums[i + 4]), \
+      as(sums[i + 5]), as(sums[i + 6]), as(sums[i + 7])
 #define THIRTY_TWO(as, i) EIGHT(as, i), EIGHT(as, i + 8), EIGHT(as, i + 16), EIGHT(as, i + 24)
 #define BIND_8(as) EIGHT(as, 0)
 #define BIND_16(as) BIND_8(as), EIGHT(as, 8)

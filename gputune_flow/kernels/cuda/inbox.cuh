@@ -3,7 +3,15 @@
 
 #define CLUSTERED (SPLIT > 1 && !USES_SCRATCH)
 
-#if CLUSTERED || SHARERS > 1
+#if CLUSTERED
+#define CLUSTER_BLOCKS SPLIT
+#elif SHARERS > 1
+#define CLUSTER_BLOCKS SHARERS
+#endif
+
+#ifdef CLUSTER_BLOCKS
+
+#define INBOX_CLUSTER IN_CLUSTERS_OF(CLUSTER_BLOCKS)
 
 DEVICE SharedAddress inbox_signal() {
   return shared_address(shared_memory() + INBOX_SIGNAL_OFFSET);
@@ -15,7 +23,16 @@ DEVICE void open_inbox() {
     create_signal(inbox_signal(), 1);
     publish_signals_to_cluster();
   }
+#if !INBOX_OPENS_LATE
   announce_to_cluster();
+#endif
+}
+
+// An inbox that lies where the operands do opens only when every thread has read its last.
+DEVICE void open_late_inbox() {
+#if INBOX_OPENS_LATE
+  announce_to_cluster();
+#endif
 }
 
 DEVICE void wait_for_inboxes() { wait_for_cluster(); }
@@ -41,6 +58,7 @@ DEVICE void close_inbox() { wait_for_cluster(); }
 DEVICE void sit_out_inbox() {
   sync_warp();
   begin_storing();
+  open_late_inbox();
   wait_for_inboxes();
   announce_to_cluster();
   close_inbox();
@@ -48,7 +66,10 @@ DEVICE void sit_out_inbox() {
 
 #else
 
+#define INBOX_CLUSTER
+
 DEVICE void open_inbox() {}
+DEVICE void open_late_inbox() {}
 DEVICE void wait_for_inboxes() {}
 DEVICE void close_inbox() {}
 DEVICE void sit_out_inbox() {}

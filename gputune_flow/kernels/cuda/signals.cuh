@@ -23,15 +23,6 @@ DEVICE void expect_bytes(SharedAddress signal, int bytes) {
                :: "r"(signal), "r"(bytes) : "memory");
 }
 
-// Does not wait, so it can be asked a step ahead.
-DEVICE bool has_signal_come(SharedAddress signal, int lap_parity) {
-  unsigned has_come;
-  asm volatile("{ .reg .pred p; mbarrier.test_wait.parity.shared::cta.b64 p, [%1], %2;"
-               " selp.u32 %0, 1, 0, p; }"
-               : "=r"(has_come) : "r"(signal), "r"(lap_parity) : "memory");
-  return has_come;
-}
-
 // Traps after 2^33 cycles, some seconds, so that no fault can leave a kernel spinning.
 DEVICE void wait_for_signal(SharedAddress signal, int lap_parity) {
   asm volatile(R"({
@@ -51,6 +42,9 @@ DEVICE void wait_for_signal(SharedAddress signal, int lap_parity) {
   DONE:
   })" :: "r"(signal), "r"(lap_parity) : "memory");
 }
+
+// Spares each of the cluster's barriers a look at how the kernel was launched.
+#define IN_CLUSTERS_OF(blocks) __cluster_dims__(blocks, 1, 1)
 
 DEVICE void publish_signals_to_cluster() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");

@@ -49,9 +49,16 @@ def test_they_are_right_on_the_gpu(precision):
     check_cases(device, list(cases(device.info, precision)))
 
 
-def test_the_check_notices_moments_of_the_wrong_row():
-    workload, card = with_moments(matmul("fp16", 40, 16, 64)), CARDS["sm_80"]
+@pytest.mark.parametrize(
+    ("architecture", "right", "wrong"),
+    [
+        ("sm_80", "sums[0], upper", "sums[0], lower"),
+        ("sm_90a", "offset = row * LINE_BYTES", "offset = (row ^ 1) * LINE_BYTES"),
+    ],
+)
+def test_the_check_notices_moments_of_the_wrong_row(architecture, right, wrong):
+    workload, card = with_moments(matmul("fp16", 40, 16, 64)), CARDS[architecture]
     kernel = make_kernel(workload, card, default_config(workload, card))
-    broken = replace(kernel, source=kernel.source.replace("sums[0], upper", "sums[0], lower"))
+    broken = replace(kernel, source=kernel.source.replace(right, wrong))
     with pytest.raises(WrongResultError):
         check_kernel(HostGpu(), workload, broken, compile_for_host(broken))

@@ -171,7 +171,7 @@ DEVICE void store_results(const Pointers& p, const QueryBlock& block) {
   }
 }
 
-KERNEL(THREADS, RESIDENT_BLOCKS) run(const Arguments given) {
+KERNEL(THREADS, RESIDENT_BLOCKS) INBOX_CLUSTER run(const Arguments given) {
   const Pointers p(given);
   const QueryBlock block(p, blockIdx.x / SPLIT, BLOCK_QUERIES);
   if (block.is_past_the_end) return;

@@ -112,7 +112,7 @@ class HeldCodes {
   }
 };
 
-KERNEL(THREADS) run(const Arguments given) {
+KERNEL(THREADS) INBOX_CLUSTER run(const Arguments given) {
   const Pointers p(given);
   if (is_past_the_end(p)) return;
   open_inbox();

@@ -3,6 +3,11 @@
 // Blocks that split the depth meet in their cluster, or else in scratch and a second launch.
 #include "gemm_operands.cuh"
 #include "gemm_padding.cuh"
+
+// The copy engine is slower to start than single stores, but far faster with many. Such sums take
+// the operands' place, so that the next kernel has room to start.
+#define SENDS_BANDS (CLUSTERED && BLOCK_ROWS > FEW_ROWS)
+#define INBOX_OPENS_LATE SENDS_BANDS
 #include "inbox.cuh"
 
 #define MEETS_IN_SCRATCH (SPLIT > 1 && USES_SCRATCH)
@@ -10,9 +15,6 @@
 #if MEETS_IN_SCRATCH
 DEVICE Result* scratch_sums(const Pointers& p) { return reinterpret_cast<Result*>(p.scratch); }
 #endif
-
-// The copy engine is slower to start than single stores, but far faster with many.
-#define SENDS_BANDS (CLUSTERED && BLOCK_ROWS > FEW_ROWS)
 
 class TileResults {
   static constexpr int OWNERS = CLUSTERED ? SPLIT : 1;  // each finishes a band of the tile's rows
@@ -109,12 +111,13 @@ class TileResults {
   // Call before the main loop, which then hides the latency of bias and residual.
   DEVICE void fetch_epilogue_inputs() {
     fill = FILL;
-    wait_for_inboxes();
+    if (!SENDS_BANDS) wait_for_inboxes();
     if (FETCH_EARLY) fetch(0);
   }
 
   DEVICE void begin() {
     begin_storing();
+    open_late_inbox();
     if (!CLUSTERED || SENDS_BANDS) sync_threads<THREADS>();  // the sums overwrite the operands
   }
 
@@ -140,8 +143,8 @@ class TileResults {
 
 #if SHARERS > 1
   // The same, for a block of the cluster that has the same rows. It needs no `begin`.
-  DEVICE void send_moments(int rank, int warp_layer, unsigned row, float sum, float squares) {
-    send_pair(rank, moments_of(warp_layer * BLOCK_ROWS + row), sum, squares);
+  DEVICE void send_moments(int rank, unsigned row, float sum, float squares) {
+    send_pair(rank, moments_of(row), sum, squares);
   }
 #endif
 
@@ -149,6 +152,7 @@ class TileResults {
 #if SENDS_BANDS
     publish_stores();
     sync_threads<THREADS>();
+    wait_for_inboxes();
     // Each block starts with another owner.
     if (threadIdx.x == 0)
 #pragma unroll
@@ -163,7 +167,7 @@ class TileResults {
     sync_threads<THREADS>();
 #endif
 #if SHARERS > 1
-    wait_for_floats(2 * WARPS_DEEP * BLOCK_ROWS);
+    wait_for_floats(2 * BLOCK_ROWS);
 #endif
 #pragma unroll 1
     for (int first_pass = 0; first_pass < PASSES; first_pass += BATCH) {

@@ -60,14 +60,13 @@ def worth_splitting(problem: Problem, device: DeviceInfo, knobs: Table) -> np.nd
 def shared_layout(device: DeviceInfo, knobs: Settings, tile_bytes: Any) -> tuple[Any, Any]:
     """Where the partial sums start, and the block's shared memory in all.
 
-    They reuse the operands' space, unless other blocks of a cluster may write them at any time.
-    Then those to be sent reuse it. Shared moments and the inbox's signal come last.
+    They reuse the operands' space, after those to be sent, unless other blocks of a cluster may
+    write them at any time. Shared moments and the inbox's signal come last.
     """
     owners = knobs["split"] if has_clusters(device) else 1
     rows = ceil_div(knobs["block_rows"], owners) * owners * knobs.get("warps_deep", 1)
     partial_bytes = rows * (knobs["block_columns"] + 8) * 4
-    outbox_bytes = partial_bytes * (knobs["block_rows"] > FEW_ROWS)
-    offset = np.where(owners > 1, np.maximum(tile_bytes, outbox_bytes), 0)
+    offset = (owners > 1) * np.where(knobs["block_rows"] > FEW_ROWS, partial_bytes, tile_bytes)
     is_shared = knobs.get("sharers", 1) > 1
     inbox_bytes = is_shared * 8 * rows + (is_shared | (owners > 1)) * occupancy.INBOX_BYTES
     return offset, np.maximum(tile_bytes, offset + partial_bytes) + inbox_bytes

@@ -6,12 +6,11 @@
 #if HAS_MOMENTS
 
 class SlabMoments {
-  static constexpr int READERS = THREADS / WARPS_DEEP, OWN_ROWS = CEIL_DIV(BLOCK_ROWS, SHARERS);
-  static constexpr int ROOM = READERS / OWN_ROWS;
+  static constexpr int OWN_ROWS = CEIL_DIV(BLOCK_ROWS, SHARERS), ROOM = THREADS / OWN_ROWS;
   static constexpr int TEAM = ROOM >= 8 ? 8 : ROOM >= 4 ? 4 : ROOM >= 2 ? 2 : 1;  // for one row
   static constexpr int CHUNKS = LINE_CHUNKS / TEAM;
 
-  const int own_row = threadIdx.x % READERS / TEAM, member = threadIdx.x % TEAM;
+  const int own_row = threadIdx.x / TEAM, member = threadIdx.x % TEAM;
   const int row = blockIdx.x % SHARERS * OWN_ROWS + own_row;
   const bool has_row = own_row < OWN_ROWS && row < BLOCK_ROWS;
   float sums[2] = {}, squares[2] = {};
@@ -42,7 +41,7 @@ class SlabMoments {
   }
 
   // Call this once the last slab is added, and `put` once the results have begun.
-  DEVICE void share(TileResults& results, int warp_layer) {
+  DEVICE void share(TileResults& results) {
     add_chunks();
     sums[0] += sums[1], squares[0] += squares[1];
 #pragma unroll
@@ -50,13 +49,12 @@ class SlabMoments {
       sums[0] += shuffle_xor(sums[0], mask), squares[0] += shuffle_xor(squares[0], mask);
 #if SHARERS > 1
     for (int rank = member; has_row && rank < SHARERS; rank += TEAM)
-      results.send_moments(rank, warp_layer, row, sums[0], squares[0]);
+      results.send_moments(rank, row, sums[0], squares[0]);
 #endif
   }
 
-  DEVICE void put(TileResults& results, int warp_layer) const {
-    if (SHARERS == 1 && has_row && member == 0)
-      results.put_moments(warp_layer, row, sums[0], squares[0]);
+  DEVICE void put(TileResults& results) const {
+    if (SHARERS == 1 && has_row && member == 0) results.put_moments(0, row, sums[0], squares[0]);
   }
 };
 
@@ -64,8 +62,8 @@ class SlabMoments {
 
 struct SlabMoments {
   DEVICE void add_slab(const char*) {}
-  DEVICE void share(TileResults&, int) {}
-  DEVICE void put(TileResults&, int) const {}
+  DEVICE void share(TileResults&) {}
+  DEVICE void put(TileResults&) const {}
 };
 
 #endif

@@ -11,7 +11,7 @@ constexpr int LAYER_THREADS = BLOCK_COLUMNS / 2 * LINE_CHUNKS;
 constexpr int ROUND_SLABS = AHEAD * WARPS_DEEP;
 static_assert(THREADS == LAYER_THREADS * WARPS_DEEP, "a thread has one chunk of two columns");
 
-KERNEL(THREADS) run(const Arguments given) {
+KERNEL(THREADS) INBOX_CLUSTER run(const Arguments given) {
   const Pointers p(given);
   if (is_past_the_end(p)) return;
   open_inbox();

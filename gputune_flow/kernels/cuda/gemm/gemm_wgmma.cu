@@ -52,14 +52,12 @@ DEVICE void consume(const Pointers& p, const Tile& tile, const Ring& ring, int g
   SlabMoments moments;
   results.fetch_epilogue_inputs();
 
-  bool is_filled = false;
 #pragma unroll 1
   for (int first = 0, lap = 0; first < (REFILLS ? steps : 1); first += STAGES, lap ^= 1)
 #pragma unroll
     for (int stage = 0; stage < STAGES; ++stage) {
       if (first + stage >= steps) break;
-      if (__builtin_expect(!is_filled, false)) wait_for_signal(ring.filled(stage), lap);
-      is_filled = has_signal_come(ring.filled((stage + 1) % STAGES), lap ^ (stage + 1) / STAGES);
+      wait_for_signal(ring.filled(stage), lap);
       begin_multiplies();
 #pragma unroll
       for (int chunk = 0; chunk < USED_CHUNKS; chunk += 2) {
@@ -73,13 +71,13 @@ DEVICE void consume(const Pointers& p, const Tile& tile, const Ring& ring, int g
       if (HAS_MOMENTS) sync_warp();  // one lane answers for the reads of all
       if (first + stage > 0 && lane == 0) send_signal(ring.drained((stage + STAGES - 1) % STAGES));
     }
-  moments.share(results, 0);
+  moments.share(results);
   wait_for_multiplies<0>();
 #pragma unroll
   for (Result& sum : sums) pin_register(sum);
 
   results.begin();
-  moments.put(results, 0);
+  moments.put(results);
   const int row = warp_row + lane / 4;
 #pragma unroll
   for (int half = 0; half < 2; ++half)
@@ -90,7 +88,8 @@ DEVICE void consume(const Pointers& p, const Tile& tile, const Ring& ring, int g
   results.finish();
 }
 
-KERNEL(THREADS + 32, RESIDENT_BLOCKS) run(const Arguments given, TENSOR_MAP_PARAMETER map) {
+KERNEL(THREADS + 32, RESIDENT_BLOCKS) INBOX_CLUSTER
+run(const Arguments given, TENSOR_MAP_PARAMETER map) {
   const Pointers p(given);
   if (is_past_the_end(p)) return;
   open_inbox();

@@ -35,7 +35,7 @@ def space(workload: Workload, device: DeviceInfo) -> Table:
     legal &= _registers(tiles) <= _register_limit(tiles, blocks=1)
     table = gemm_slabs.with_splits(workload, device, select(tiles, legal))
     table = gemm_results.with_sharers(workload, device, table)
-    table = cross(table, stages=(1, 2, 3, 4, 6, 9, 12, 18))
+    table = cross(table, stages=(1, 2, 3, 4, 5, 6, 9, 12, 18))
     stages, steps = table["stages"], gemm_slabs.part_slabs(workload, table)
     holds_all = (stages >= steps) & (stages < 1.5 * steps)
     legal = (holds_all | ((stages > 2) & (stages < steps))) & ((stages > 1) | (steps == 1))

@@ -243,13 +243,9 @@ void expect_bytes(SharedAddress signal, int bytes) {
   if (!state.pending_bytes) state.barrier.release_if_full();
 }
 
-bool has_signal_come(SharedAddress signal, int lap_parity) {
-  return signals.at(signal).barrier.phase % 2 != lap_parity;
-}
-
 void wait_for_signal(SharedAddress signal, int lap_parity) {
   const Barrier& barrier = signals.at(signal).barrier;
-  if (!has_signal_come(signal, lap_parity)) wait(barrier, barrier.phase);
+  if (barrier.phase % 2 == lap_parity) wait(barrier, barrier.phase);
 }
 
 void copy_bytes(void* to, const void* from, int bytes, SharedAddress signal) {

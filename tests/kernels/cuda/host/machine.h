@@ -37,7 +37,6 @@ void start_multiply_held(void* sums, int count, const unsigned* left, const char
                          Factors type, bool across_lines);
 void create_signal(SharedAddress signal, int arrivals);
 void expect_bytes(SharedAddress signal, int bytes);
-bool has_signal_come(SharedAddress signal, int lap_parity);
 void wait_for_signal(SharedAddress signal, int lap_parity);
 void copy_bytes(void* to, const void* from, int bytes, SharedAddress signal);
 void copy_voxels(void* to, const TensorMap& map, int channel, int x, int y, int z, int image,

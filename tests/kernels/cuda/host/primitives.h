@@ -102,6 +102,7 @@ inline void prefetch_to_l2(const void*, unsigned) {}
 inline void announce_to_cluster() { arrive_at_cluster_barrier(); }
 inline void publish_to_cluster() { arrive_at_cluster_barrier(); }
 inline void publish_signals_to_cluster() {}
+#define IN_CLUSTERS_OF(blocks)
 inline SharedAddress shared_address(void* pointer) { return static_cast<char*>(pointer); }
 inline SharedAddress address_in_block(int rank, void* own) {
   return block_shared_memory(rank) + (shared_address(own) - shared_memory());
