@@ -16,7 +16,7 @@ from gputune_flow.export.exporting import MODEL_NAME, export_bundle
 from gputune_flow.ort.sessions import SessionSettings, make_session
 from gputune_flow.source import random_inputs
 from gputune_flow.workloads import TARGETS as TRAITS
-from tests.compatibility.test_stored_formats import BUNDLES, V1, on_x86
+from tests.compatibility.released import V1, on_x86
 from tests.export.cases import CASES, LOOKUPS, documented, open_export
 from tests.graph.builder import TOLERANCES, assert_close
 from tests.models.bundles import SETTINGS, extract_all
@@ -145,15 +145,6 @@ def test_metadata_and_odd_names_are_kept(tmp_path):
 def test_bad_bytes_are_refused_without_being_printed(exported, end, cause):
     with pytest.raises(BadInputError, match=f"<bytes> (is )?{cause}"):
         gputune_flow.load(memoryview(exported("ranges").bundle.read_bytes())[:end])
-
-
-@pytest.mark.parametrize(("name", "source", "batches"), BUNDLES)
-def test_a_format_1_bundle_is_exported(tmp_path, name, source, batches):
-    export_bundle(V1 / f"bundles/{name}.gputune", tmp_path / "export")
-    target, tolerance = ("cuda", 2e-2) if name == "cuda" else ("cpu", 1e-4)
-    session = open_export(tmp_path / "export", [TRAITS[target].provider])
-    for feed in ({"x": normal(batch, 64)} for batch in batches):
-        assert_same(session.run(None, feed), truth(V1 / f"{source}.onnx", feed), tolerance)
 
 
 def test_the_documented_web_service(exported, tmp_path, monkeypatch):

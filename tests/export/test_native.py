@@ -22,7 +22,7 @@ from gputune_flow.bundle.memory_blobs import MemoryBlobs
 from gputune_flow.export.exporting import LIBRARY_NAME, MODEL_NAME, export_bundle, write_files
 from gputune_flow.export.library import SOURCES, library_bytes
 from gputune_flow.workloads.launch import TensorMap
-from tests.compatibility.test_stored_formats import V1, on_x86
+from tests.compatibility.released import V1, on_x86
 from tests.export.cases import LOOKUPS, documented
 from tests.runtime.building import truth
 

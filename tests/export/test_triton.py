@@ -9,7 +9,7 @@ from google.protobuf import text_format
 from gputune_flow.export.exporting import LIBRARY_NAME, export_bundle
 from gputune_flow.export.triton import config_text
 from gputune_flow.ort.sessions import SessionSettings
-from tests.compatibility.test_stored_formats import V1, on_x86
+from tests.compatibility.released import V1, on_x86
 from tests.export.cases import open_export
 from tests.runtime.building import assert_same, build, read_manifest, save_model
 
