@@ -18,7 +18,7 @@ from gputune_flow.graph.nodes import Node
 from gputune_flow.graph.passes.fewer_bits import with_fewer_bits
 from gputune_flow.graph.passes.folded_scales import fold_scales
 from gputune_flow.graph.program import Program, Tensor
-from gputune_flow.graph.rearrangements import Rearranger, with_moments
+from gputune_flow.graph.rearrangements import AFTER_ALL_PASSES, Rearranger, with_moments
 from gputune_flow.graph.simplify import simplify
 from gputune_flow.graph.translate import translate
 from gputune_flow.workloads import TARGETS, Precision, TargetName
@@ -63,6 +63,8 @@ def lower(
         flow = with_fewer_bits(flow, mix, model, TARGETS[target])
     elif TARGETS[target].gives_row_values and mix.floats in HALF_TYPES:
         flow = rearranger.apply(with_moments(HALF_TYPES[mix.floats]), flow)
+    if TARGETS[target].takes_conv_then_window and mix.floats != "fp32" and not mix.quantizes:
+        flow = rearranger.apply(AFTER_ALL_PASSES, flow)
     units, nodes = fuse(fold_scales(flow))
     code_types = stored_types(nodes)
     ranges = Float16Safety(nodes) if mix.floats in HALF_TYPES else None

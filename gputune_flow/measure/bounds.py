@@ -13,6 +13,7 @@ from gputune_flow.measure.reference import (
     OPERATORS,
     Arrays,
     attention_scores,
+    biased_sums,
     decoded_weights,
     evaluate,
     group_moments,
@@ -23,6 +24,7 @@ from gputune_flow.workloads import (
     RESULT,
     Attention,
     Conv,
+    ConvThenWindow,
     Expression,
     Matmul,
     Normalize,
@@ -98,6 +100,8 @@ def _typical_size(array: np.ndarray) -> float:
 def _result_error(workload: Workload, inputs: Arrays, result: np.ndarray) -> np.ndarray | None:
     """A share of the element and of its terms' typical size: a sum that cancels keeps its error."""
     operation = workload.operation
+    if isinstance(operation, ConvThenWindow):
+        return _error_through_window(workload, operation, inputs, result)
     only_picks = getattr(operation, "mode", "") in ("max", "min", "replace", "range")
     if only_picks or result.dtype.kind != "f":
         return None
@@ -137,6 +141,24 @@ def _result_error(workload: Workload, inputs: Arrays, result: np.ndarray) -> np.
             sizes = map(_typical_size, factors)
             scale = math.sqrt(largest(workload.depth)) * math.prod(sizes)
     return np.asarray((np.abs(result) + scale) * relative)
+
+
+def _error_through_window(
+    workload: Workload, operation: ConvThenWindow, inputs: Arrays, result: np.ndarray
+) -> np.ndarray:
+    """The window's own, and the first conv's as the activation and then the window pass it on.
+
+    A sum's is at most the same sum of its terms' errors, and a maximum's the largest of them.
+    """
+    (first, second), weights = workload.stages, inputs[3 : operation.arity]
+    sums = biased_sums(workload, inputs)
+    given = {RESULT: _Estimate(sums, _result_error(first, inputs, sums))}
+    between = _Propagation(first, inputs, given).bounds(operation.activation, "float32")
+    errors = np.where(between.undecided, np.inf, (between.high - between.low) / 2)
+    inherited = operate(second, [errors, *map(np.abs, weights)])
+    own = _result_error(second, [np.nan_to_num(between.high, posinf=0), *weights], result)
+    assert inherited is not None
+    return inherited if own is None else inherited + own
 
 
 def _score_error(workload: Workload, attention: Attention, inputs: Arrays) -> np.ndarray:

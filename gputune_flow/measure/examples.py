@@ -22,6 +22,7 @@ from gputune_flow.measure.repetition import Repeats, make_periodic, pixel_counts
 from gputune_flow.workloads import (
     Attention,
     Conv,
+    ConvThenWindow,
     Expression,
     Matmul,
     Operand,
@@ -147,8 +148,8 @@ def _random_values(
     values = generator.random(count, np.float32)
     values += 0.125 if positive else -0.5
     scale = 1.0 if positive else math.sqrt(12)  # a variance of 1
-    if isinstance(operation, Conv | Matmul | Recurrence) and index == 1:
-        scale /= largest(workload.depth) ** (1 if positive else 0.5)
+    if terms := _terms_weighted(workload, index):
+        scale /= terms ** (1 if positive else 0.5)
     elif isinstance(operation, Attention) and index == 0:
         scale *= 2 / math.sqrt(largest(operand.shape[-1]))
     values *= scale
@@ -156,6 +157,15 @@ def _random_values(
         # Exact in that precision, however a kernel rounds.
         values.view(np.uint32)[:] &= 0xFFFF0000 if workload.precision == "bf16" else 0xFFFFE000
     return values
+
+
+def _terms_weighted(workload: Workload, index: int) -> int:
+    """How long the sums are whose weights this input holds, or 0."""
+    operation = workload.operation
+    if isinstance(operation, ConvThenWindow) and 3 == index < operation.arity:
+        return largest(workload.stages[1].depth)
+    has_weights = isinstance(operation, Conv | ConvThenWindow | Matmul | Recurrence)
+    return largest(workload.depth) if has_weights and index == 1 else 0
 
 
 def _is_mask(workload: Workload, index: int) -> bool:

@@ -11,6 +11,7 @@ from scipy import special
 from gputune_flow.workloads import (
     Attention,
     Conv,
+    ConvThenWindow,
     Expression,
     Matmul,
     Normalize,
@@ -147,6 +148,9 @@ def operate(
             return _multiply(workload, own)
         case Pool():
             return _pool(operation, own[0], as_fixed(workload.shape)).astype(own[0].dtype)
+        case ConvThenWindow(activation=activation):
+            between = evaluate(activation, (), biased_sums(workload, own))
+            return operate(workload.stages[1], [between, *own[3:]])
         case Reduce(mode=mode) if operation.gives_position:
             rows = own[0].reshape(*as_fixed(workload.shape), -1)
             return np.asarray(getattr(np, mode)(rows, -1))
@@ -174,6 +178,12 @@ def operate(
                 weights[np.isneginf(scores).all(-1)] = 0
             return weights @ _for_each_head(own[2], weights)
     return None
+
+
+def biased_sums(workload: Workload, inputs: Arrays) -> np.ndarray:
+    """What the activation of a ConvThenWindow is applied to."""
+    image, weights, bias = map(_widened, inputs[:3])
+    return _multiply(workload.stages[0], [image, weights]) + bias[:, None, None]
 
 
 def attention_scores(attention: Attention, inputs: Arrays) -> np.ndarray:

@@ -14,6 +14,7 @@ import numpy as np
 from gputune_flow.workloads import (
     Attention,
     Conv,
+    ConvThenWindow,
     Matmul,
     NormalizeGroups,
     Operand,
@@ -30,6 +31,8 @@ LARGE_HEAD_SCORES = 1 << 18
 LONGEST_PERIOD = 29
 LONGEST_PIXEL_PERIOD = 4099  # of a group norm, whose blocks each sum thousands of pixels
 REPEATS = 8  # about, on an axis too short for the longest period
+# For each axis of the result, the inputs that have it, and where. The operation fixes the pixels.
+_CONV_THEN_WINDOW_AXES: tuple[dict[int, int], ...] = ({0: 0}, {1: 1, 2: 0, 3: 0}, {}, {})
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,10 @@ def _repeating_axes(workload: Workload) -> Iterator[_Followers]:
             result, own = _along_window(workload, operation, axis)
         elif isinstance(operation, Conv) and axis == 1:
             result, own = _along_filters(workload)
+        elif isinstance(operation, ConvThenWindow):
+            result = _plain_repeat(size)
+            followers = _CONV_THEN_WINDOW_AXES[axis].items()
+            own = {index: (at, result) for index, at in followers if index < operation.arity}
         elif isinstance(operation, Attention) and axis < 3:
             result, own = _along_attention(workload, operation, axis)
         elif isinstance(operation, NormalizeGroups) and axis:

@@ -15,6 +15,7 @@ from gputune_flow.graph.buckets import Bucket, distinct_tasks, lower_buckets, ro
 from gputune_flow.graph.lowering import lower
 from gputune_flow.graph.mix import Mix
 from gputune_flow.graph.program import KernelStep, Program
+from gputune_flow.graph.rearrangements import WITH_WINDOW
 from gputune_flow.options import ModelOptions
 from gputune_flow.source import SourceModel, Variant, load_source, user_inputs
 from gputune_flow.source.calibration import (
@@ -26,7 +27,7 @@ from gputune_flow.source.calibration import (
 from gputune_flow.workloads import TARGETS, Precision, TargetName, Task
 from gputune_flow.workloads.hardware import QUANTIZED_PRECISIONS
 
-_HEAVY_KINDS = {"attention", "conv", "matmul"}
+_HEAVY_KINDS = {"attention", "conv", "conv_then_window", "matmul"}
 WORTH_TUNING = 1.02  # the tasks of a rearrangement take search time from the others
 _TOO_FEW = "So few samples say little of the error on others. Give some dozens with --inputs."
 
@@ -47,10 +48,19 @@ class Extracted:
     @cached_property
     def tasks(self) -> tuple[Task, ...]:
         """With those of what may yet be chosen instead of `buckets`. They weigh as one model."""
-        rearranged = self._all_rearranged if self.offers else self.buckets
-        is_promising = rough_gain(self.buckets, rearranged, self.target) >= WORTH_TUNING
-        forms = [self.buckets, *[rearranged] * is_promising, *self.rivals.values()]
+        forms = [self.buckets, *self._promising_forms(), *self.rivals.values()]
         return tuple(distinct_tasks(replace(x, share=x.share / len(forms)) for x in chain(*forms)))
+
+    def _promising_forms(self) -> Iterator[tuple[Bucket, ...]]:
+        """With all rearrangements, and with the one alone whose tasks the others may change."""
+        choices = (self.offers, self.offers & {WITH_WINDOW})
+        known = {task.workload for task in distinct_tasks(self.buckets)}
+        for names in dict.fromkeys(filter(None, choices)):
+            form = self.rearranged(names).buckets
+            own = {task.workload for task in distinct_tasks(form)}
+            if own - known and rough_gain(self.buckets, form, self.target) >= WORTH_TUNING:
+                known |= own
+                yield form
 
     @property
     def offers(self) -> frozenset[str]:

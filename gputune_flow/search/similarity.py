@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import networkx as nx
 import numpy as np
 
-from gputune_flow.workloads import Conv, Task, Workload
+from gputune_flow.workloads import Conv, ConvThenWindow, Task, Workload
 from gputune_flow.workloads.sizes import largest
 
 NEAR = 3.0  # in doublings, summed over a product's rows, columns and depth
@@ -17,6 +17,8 @@ NEIGHBOURS = 4  # of each task in the graph, at most
 def product_sizes(workload: Workload) -> tuple[int, int, int]:
     """The workload as a matrix product: rows, columns and depth."""
     workload = workload.typical
+    if isinstance(workload.operation, ConvThenWindow):
+        return product_sizes(workload.stages[0])
     if isinstance(workload.operation, Conv):
         columns = workload.shape[1]
     else:
@@ -69,6 +71,8 @@ def _family(workload: Workload) -> tuple[object, ...]:
     if isinstance(operation, Conv):
         groups, _, channels, *window = workload.inputs[1].shape
         variety: object = (groups > 1, channels == 1, math.prod(window) > 1, operation.transposed)
+    elif isinstance(operation, ConvThenWindow):
+        variety = (*map(_family, workload.stages), operation.window.strides)
     else:
         variety = getattr(operation, "mode", None)
     return workload.kind, workload.precision, types, variety

@@ -7,6 +7,7 @@ from gputune_flow.workloads.operand import Operand
 from gputune_flow.workloads.operations import (
     Attention,
     Conv,
+    ConvThenWindow,
     Elementwise,
     Matmul,
     Normalize,

@@ -45,6 +45,7 @@ class Target:
     quantized_products: TypePairs
     pace: Pace
     gives_row_values: bool = False  # epilogues may read the ROW_MOMENTS and the ROW_RANGE
+    takes_conv_then_window: bool = False
 
     @property
     def floats_by_speed(self) -> tuple[Precision, ...]:
@@ -77,6 +78,7 @@ TARGETS: dict[TargetName, Target] = {
         _CUDA_PRODUCTS,
         GPU_PACE,
         gives_row_values=True,
+        takes_conv_then_window=True,
     ),
     "cpu": Target(
         ("fp32", "bf16"),

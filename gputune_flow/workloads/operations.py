@@ -23,6 +23,7 @@ Item = TypeVar("Item")
 
 BLOCK_UNIT = 8  # so that a block of codes fills whole 32-bit words
 MOST_GROUP_CHANNELS = 512  # the threads of one block share a group
+MOST_WINDOW_PIXELS = 64  # that the window of a ConvThenWindow spans: one block computes them all
 MOST_HIDDEN_UNITS = 512  # of a Recurrence: the weights of more would not stay near its arithmetic
 
 
@@ -83,6 +84,27 @@ class Pool:
     dilations: Spatial = (1, 1)
     kind: Literal["pool"] = "pool"
     arity: ClassVar[int] = 1
+
+
+@dataclass(frozen=True)
+class ConvThenWindow:
+    """A conv of one group, a bias, an activation, and then a depthwise conv or a pool.
+
+    Its inputs are the image; the first conv's constant weights; its constant bias [O]; and any
+    depthwise conv's constant weights [O, 1, 1, R, S]. In `activation`, which reads no input, RESULT
+    is the biased sum. The image that it makes has the height and width `between`, and is never
+    stored. All sizes are fixed, and neither conv is transposed or filled.
+    """
+
+    conv: Conv
+    activation: Expression
+    between: tuple[int, int]
+    window: Conv | Pool
+    kind: Literal["conv_then_window"] = "conv_then_window"
+
+    @property
+    def arity(self) -> int:
+        return 3 + isinstance(self.window, Conv)
 
 
 @dataclass(frozen=True)
@@ -207,11 +229,13 @@ class Elementwise:
     arity: ClassVar[int] = 0
 
 
+OnImages = Conv | Pool | ConvThenWindow  # these are fast with channels last
 AlongRows = Normalize | Scan | TopK | Scatter  # these work along the last axis
 Operation = Annotated[
     Conv
     | Matmul
     | Pool
+    | ConvThenWindow
     | Reduce
     | Scan
     | TopK

@@ -23,17 +23,20 @@ from gputune_flow.workloads.operand import Operand
 from gputune_flow.workloads.operations import (
     Attention,
     Conv,
+    ConvThenWindow,
     Matmul,
     Operation,
     Pool,
     Recurrence,
     Reduce,
     TopK,
+    channels_last,
     result_type,
 )
 from gputune_flow.workloads.sizes import Size, Symbol, largest, spell_size, symbols_in, with_sizes
 
-_LAUNCHES_WITH_MOMENTS = 1.5  # summing them is taken to cost half a launch
+_LAUNCHES_WITH_SECOND_JOB = 1.5  # moments, or a window, are taken to cost half a launch
+_SLOWDOWN_IN_PATCHES = 2  # their borders are computed again, and not by the fastest templates
 
 
 @dataclass(frozen=True)
@@ -107,11 +110,24 @@ class Workload:
         """What estimates and heuristics look at."""
         return self.at(0.5)
 
+    @cached_property
+    def stages(self) -> tuple["Workload", "Workload"]:
+        """A ConvThenWindow's bare conv and bare window, with an image of float32 between them."""
+        operation = self.operation
+        assert isinstance(operation, ConvThenWindow)
+        shape = (*self.shape[:2], *operation.between)
+        between = (Operand.dense(shape, "float32", channels_last(len(shape))),)
+        taken = between + self.inputs[3 : operation.arity]
+        return (
+            Workload(operation.conv, self.inputs[:2], between, precision=self.precision),
+            Workload(operation.window, taken, self.outputs[:1], precision=self.precision),
+        )
+
     @property
     def depth(self) -> Size:
-        """How many terms are accumulated into one element of the result."""
+        """How many terms are accumulated into one element of the result, or of a first conv's."""
         match self.operation:
-            case Conv():
+            case Conv() | ConvThenWindow():
                 return math.prod(self.inputs[1].shape[2:])
             case Matmul():
                 return self.inputs[0].shape[-1]
@@ -143,6 +159,8 @@ class Workload:
                 return 2 * terms // math.prod(strides)
             case Conv() | Matmul():
                 return 2 * terms
+            case ConvThenWindow():
+                return sum(stage.flops for stage in self.stages)
             case Attention():
                 keys = self.mask.keys_in_band(largest(self.shape[2]), largest(self.depth))
                 widths = largest(math.prod(self.shape) + math.prod(self.inputs[0].shape))
@@ -172,8 +190,11 @@ class Workload:
         return self.seconds_at(GPU_PACE)
 
     def seconds_at(self, pace: Pace) -> float:
-        working = max(self.flops / pace.flops_a_second, self.bytes_moved / pace.bytes_a_second)
-        return pace.launch_seconds * (_LAUNCHES_WITH_MOMENTS if self.reads_moments else 1) + working
+        in_patches = isinstance(self.operation, ConvThenWindow)
+        flops = self.flops * (_SLOWDOWN_IN_PATCHES if in_patches else 1)
+        launches = _LAUNCHES_WITH_SECOND_JOB if self.reads_moments or in_patches else 1
+        working = max(flops / pace.flops_a_second, self.bytes_moved / pace.bytes_a_second)
+        return pace.launch_seconds * launches + working
 
     def describe(self) -> str:
         """A short label for people; different workloads may share one."""
@@ -187,6 +208,9 @@ class Workload:
                 grouped = f" groups {groups}" if groups != 1 else ""
                 taps = "x".join(map(str, window))
                 return f"conv {taps}/{strides[0]}{grouped} {groups * channels} -> {result}"
+            case ConvThenWindow():
+                first, second = (stage.describe() for stage in self.stages)
+                return f"{first.partition(' -> ')[0]}, then {second}"
             case Matmul() | Attention():
                 kind = "norm and matmul" if self.reads_moments else self.kind
                 return f"{kind} depth {spell_size(self.depth)} -> {result}"

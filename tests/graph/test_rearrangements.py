@@ -127,7 +127,7 @@ def test_three_summed_convs_become_one():
 def test_a_projection_joins_the_next_expansion(has_residual):
     g = Builder()
     x = g.Relu(g.conv(g.input(1, 8, 6, 6), 8))
-    y = g.batch_norm(g.conv(g.Relu(g.conv(g.Relu(g.conv(x, 48, 1)), 48, group=48)), 8, 1))
+    y = g.batch_norm(g.conv(g.Relu(g.conv(g.Relu(g.conv(x, 48, 1)), 48, group=6)), 8, 1))
     z = g.Relu(g.conv(g.Add(x, y) if has_residual else y, 48, 1))
     plain, other = both_ways(g, z, offers=[CHAINED])
     assert len(plain.steps) - len(other.steps) == 1

@@ -14,6 +14,7 @@ from gputune_flow.workloads import (
     INT_RESULT,
     Attention,
     Conv,
+    ConvThenWindow,
     DeviceSpec,
     Elementwise,
     Matmul,
@@ -33,7 +34,7 @@ _PRODUCT_SIDE = {False: 4096, True: 768}
 def floor_seconds(workload: Workload, spec: DeviceSpec) -> float | None:
     """Of a fixed workload. None where the rates cannot be measured, as with no compiler."""
     probes = [(_large_copy(spec), "bytes_moved")]
-    if isinstance(workload.operation, Conv | Matmul | Attention):
+    if isinstance(workload.operation, Conv | ConvThenWindow | Matmul | Attention):
         probes.append((_large_product(spec, workload), "flops"))
     floor = 0.0
     for probe, amount in probes:

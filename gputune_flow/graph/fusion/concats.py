@@ -10,8 +10,8 @@ from gputune_flow.graph.fusion.grouping import FusedGroup, Transfer, Unit
 from gputune_flow.graph.fusion.terms import Read
 from gputune_flow.graph.layout import Layout
 from gputune_flow.graph.nodes import Concat, Node
-from gputune_flow.workloads import Conv, Matmul, Pool
-from gputune_flow.workloads.operations import channels_last
+from gputune_flow.workloads import Conv, ConvThenWindow, Matmul
+from gputune_flow.workloads.operations import OnImages, channels_last
 from gputune_flow.workloads.sizes import Size
 
 Slot = tuple[Concat, int]  # one part of a Concat
@@ -67,7 +67,7 @@ class Concats:
     def _note(self, unit: Unit) -> None:
         if isinstance(unit, FusedGroup):
             reads = (*unit.operands, *unit.scores.reads, *unit.reads)
-            if isinstance(unit.operation, Conv | Pool):
+            if isinstance(unit.operation, OnImages):
                 self._spatial.update(unit.members)
                 if _keeps_channels(unit.operands[0]):
                     self._spatial.add(unit.operands[0].source)
@@ -90,7 +90,8 @@ class Concats:
     def _wanted_type(self, unit: Unit, read: Read) -> str | None:
         if isinstance(unit, Transfer):
             return unit.dtypes.get(read)
-        is_factor = isinstance(unit.operation, Conv | Matmul) and read not in unit.reads
+        is_product = isinstance(unit.operation, Conv | ConvThenWindow | Matmul)
+        is_factor = is_product and read not in unit.reads
         return self._product_type if is_factor and not unit.operand_types else None
 
     def _leaves_kernels(self, node: Node) -> bool:

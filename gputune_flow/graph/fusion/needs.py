@@ -11,16 +11,16 @@ from gputune_flow.graph.nodes import Constant
 from gputune_flow.workloads import (
     Attention,
     Conv,
+    ConvThenWindow,
     Elementwise,
     Matmul,
-    Pool,
     Recurrence,
     Reduce,
     Scatter,
     TopK,
 )
 from gputune_flow.workloads.operand import POINTER_ALIGNMENT
-from gputune_flow.workloads.operations import AlongRows, channels_last
+from gputune_flow.workloads.operations import AlongRows, OnImages, channels_last
 from gputune_flow.workloads.sizes import largest
 
 _TOKENS_BEFORE_HEADS = (0, 2, 1, 3)
@@ -70,7 +70,9 @@ def _need_of(kernel: FusedGroup, index: int, dtype: str) -> Need:
     match kernel.operation:
         case Conv() | Matmul() | Recurrence() if index == 1 and isinstance(read.source, Constant):
             return Need(dtype=dtype)  # the template repacks it
-        case Conv():
+        case ConvThenWindow() if index:
+            return Need(dtype=dtype if index == 1 else "float32")  # as their arithmetic is
+        case Conv() | ConvThenWindow():
             fast_axes: Axes = (1,) if index == 0 else (2,)
         case Matmul() if index == 1:
             fast_axes = (last - 1, last)
@@ -91,12 +93,12 @@ def _need_of(kernel: FusedGroup, index: int, dtype: str) -> Need:
 def epilogue_need(kernel: FusedGroup) -> Need:
     if isinstance(kernel.operation, Elementwise | Reduce):
         return Need()
-    return Need((1 if isinstance(kernel.operation, Conv | Pool) else len(kernel.shape) - 1,))
+    return Need((1 if isinstance(kernel.operation, OnImages) else len(kernel.shape) - 1,))
 
 
 def natural_order(kernel: FusedGroup, inputs: list[Place]) -> Axes:
     """The layout that a kernel writes best. With a free choice, it follows its input."""
-    if isinstance(kernel.operation, Conv | Pool):
+    if isinstance(kernel.operation, OnImages):
         return channels_last(len(kernel.shape))
     if isinstance(kernel.operation, Attention):
         return _TOKENS_BEFORE_HEADS

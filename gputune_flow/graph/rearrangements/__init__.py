@@ -10,6 +10,7 @@ from functools import partial
 from gputune_flow.graph.dataflow import Dataflow
 from gputune_flow.graph.nodes import Node
 from gputune_flow.graph.rearrangements.chained_convs import convolve_at_once
+from gputune_flow.graph.rearrangements.convs_with_windows import convolve_under_window
 from gputune_flow.graph.rearrangements.early_convs import convolve_before_enlarging
 from gputune_flow.graph.rearrangements.gated_halves import multiply_by_halves
 from gputune_flow.graph.rearrangements.norms_in_matmuls import normalize_in_matmuls
@@ -41,6 +42,9 @@ AFTER_BATCH_NORM: dict[str, Rule] = {
     "sibling convs as one": convolve_siblings,
     "gated halves as two matmuls": partial(_at_each_node, multiply_by_halves),
 }
+# It takes in convs that the others make. Its name sorts before theirs, so it is decided first.
+WITH_WINDOW = "a conv and its depthwise conv or pool as one"
+AFTER_ALL_PASSES: dict[str, Rule] = {WITH_WINDOW: partial(_at_each_node, convolve_under_window)}
 
 
 def with_moments(dtype: str) -> dict[str, Rule]:

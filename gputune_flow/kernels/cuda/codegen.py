@@ -1,6 +1,7 @@
 """A CUDA kernel's whole source: its template, with its constants, pointers and epilogue."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 
 from gputune_flow.kernels import c_source
@@ -32,11 +33,17 @@ def sources(template: str, *others: str) -> tuple[Path, ...]:
 
 
 def kernel_source(
-    template: str, workload: Workload, walk: Walk, constants: str, extra: str = ""
+    template: str,
+    workload: Workload,
+    walk: Walk,
+    constants: str,
+    extra: str = "",
+    replaced: Sequence[str] = (),
 ) -> str:
     """`constants` comes before the template's headers; `extra` may use them.
 
-    A constant that varies with the sizes needs the pointers, `p`, in scope.
+    A constant that varies with the sizes needs the pointers, `p`, in scope. The headers that the
+    template has `replaced` by its own are left out.
     """
     operands = (*workload.inputs, *workload.outputs)
     spans = (operand.span_bytes // operand.itemsize for operand in operands)
@@ -54,7 +61,7 @@ def kernel_source(
         + epilogue_source(workload, walk)
         + extra,
     }
-    return c_source.assemble(KERNELS, f"{template}.cu", generated)
+    return c_source.assemble(KERNELS, f"{template}.cu", generated | dict.fromkeys(replaced, ""))
 
 
 def row_source(template: str, workload: Workload, constants: str) -> str:

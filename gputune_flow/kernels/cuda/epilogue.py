@@ -87,6 +87,18 @@ def scores_source(workload: Workload, name: str, scores: Expression) -> str:
 """
 
 
+def activation_source(workload: Workload, activation: Expression) -> str:
+    """A function for an expression that reads no input."""
+    statements, (value,) = _lane(workload, Walk((), ()), [activation], [])
+    return f"""DEVICE float activated(float sum) {{
+  const float result[1] = {{sum}};
+  constexpr int lane = 0;
+  {statements}
+  return {value};
+}}
+"""
+
+
 def epilogue_operands(workload: Workload) -> list[Operand]:
     """The outputs, then the inputs that the epilogue reads."""
     nodes = (node for root in workload.epilogue for node in root.walk())

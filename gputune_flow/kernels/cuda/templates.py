@@ -10,6 +10,8 @@ from gputune_flow.kernels.cuda.gemm import (
     gemm_teams,
     gemm_vector,
     gemm_wgmma,
+    patches_general,
+    patches_mma,
     wider_channels,
 )
 from gputune_flow.kernels.cuda.recurrence import recurrence
@@ -38,6 +40,8 @@ TEMPLATES: tuple[Template, ...] = (
     few_channels,
     gemm_vector,
     gemm_general,
+    patches_mma,
+    patches_general,
     attention_wgmma,
     attention_mma,
     attention_general,

@@ -19,6 +19,7 @@ from gputune_flow.workloads import (
 from gputune_flow.workloads.expression import ROW_MEAN, ROW_MEAN_SQUARE
 from tests.kernels.attention_samples import attention
 from tests.kernels.code_samples import SAMPLES, by_blocks, of_bytes, of_float8
+from tests.kernels.cuda.patch_cases import pairs
 from tests.kernels.workload_samples import (
     NCHW,
     NHWC,
@@ -173,6 +174,10 @@ def cliffs(precision):
             "volume": samples(precision)["conv_3d_stem"],
             "patches": conv(precision, (2, 3, 8, 16), 24, (4, 8), (4, 8), orders=(NCHW, NHWC)),
         },
+        "patches_mma": {
+            name: pairs(precision)[name] for name in ("inverted_residual", "stem_pool")
+        },
+        "patches_general": {"strided": pairs("fp32")["strided"]},
         "gemm_teams": {"many_tiles": matmul(precision, 8200, 136, 8, epilogue="residual")},
         "gemm_code_vector": {
             "long_row": in_floats(by_blocks(1, 40, 4224, 32), precision),

@@ -7,6 +7,7 @@ from gputune_flow.devices.device import Call, open_device
 from gputune_flow.kernels.catalog import make_kernel
 from gputune_flow.workloads import DeviceSpec
 from tests.kernels.cuda.kernel_cases import cliff_cases, drawn_configs, persistent_cases, workloads
+from tests.kernels.cuda.patch_cases import patch_cases
 from tests.kernels.cuda.test_moments import cases as moment_cases
 from tests.kernels.workload_samples import PRECISIONS
 from tests.measure.shortcuts import compile_all
@@ -24,6 +25,7 @@ def main():
         for config in drawn_configs(workload, device.info, name)
     ]
     special = list(cliff_cases(device.info, "fp16", count=1))
+    special += patch_cases(device.info, "fp16", count=0)
     if has_warpgroups(device.info):
         special += persistent_cases(device.info, "fp16", count=2)
         special += [

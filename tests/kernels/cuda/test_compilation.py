@@ -30,6 +30,7 @@ UNCLAIMED = {
         "narrow_strips",
         "gemm_code_vector",
         "few_channels",
+        "patches_mma",
         "gemm_strips",
         "attention_mma",
         *WARPGROUPS,

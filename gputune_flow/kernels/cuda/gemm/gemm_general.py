@@ -31,8 +31,8 @@ def space(workload: Workload, device: DeviceInfo) -> Table:
         thread_columns=(2, 4, 8),
         split=gemm_results.SPLITS,
     )
-    threads, fill = _threads(table), gemm_results.tile_fill(problem, table)
-    _, shared_bytes = gemm_results.shared_layout(device, table, _tile_bytes(table))
+    threads, fill = thread_count(table), gemm_results.tile_fill(problem, table)
+    _, shared_bytes = gemm_results.shared_layout(device, table, staged_bytes(table))
     legal = (threads >= 64) & (threads <= 256) & (shared_bytes <= device.fast_memory_bytes)
     legal &= (fill >= 0.6 * fill.max()) & (table["split"] <= ceil_div(problem.depth, STEP_DEPTH))
     legal &= gemm_results.worth_splitting(problem, device, table)
@@ -40,14 +40,13 @@ def space(workload: Workload, device: DeviceInfo) -> Table:
 
 
 def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
-    problem, threads = Problem.of(workload), _threads(knobs)
+    problem, threads = Problem.of(workload), thread_count(knobs)
     sums = knobs["thread_rows"] * knobs["thread_columns"]
     steps = ceil_div(ceil_div(problem.depth, STEP_DEPTH), knobs["split"])
-    loads = (knobs["block_rows"] + knobs["block_columns"]) * STEP_DEPTH / threads
     blocks = gemm_results.tile_count(problem, knobs) * knobs["split"]
-    _, shared_bytes = gemm_results.shared_layout(device, knobs, _tile_bytes(knobs))
+    _, shared_bytes = gemm_results.shared_layout(device, knobs, staged_bytes(knobs))
     found = occupancy.fill(device, blocks, threads, shared_bytes, sums + 64)
-    step = STEP_DEPTH * (sums + 2 * (knobs["thread_rows"] + knobs["thread_columns"])) + 12 * loads
+    step = step_instructions(knobs)
     issue = found["busiest_unit_blocks"] * steps * step * threads / 128
     serial = found["waves"] * (steps * (300 + step) + 1000 * (knobs["split"] > 1))
     return found | {
@@ -72,18 +71,25 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
         workload,
         device,
         knobs,
-        threads=_threads(knobs),
-        tile_bytes=_tile_bytes(knobs),
+        threads=thread_count(knobs),
+        tile_bytes=staged_bytes(knobs),
         dtype="float32",
         constants=constants,
         packings=packings,
     )
 
 
-def _threads(knobs: Settings) -> Any:
+def thread_count(knobs: Settings) -> Any:
     down = knobs["block_rows"] // knobs["thread_rows"]
     return down * (knobs["block_columns"] // knobs["thread_columns"])
 
 
-def _tile_bytes(knobs: Settings) -> Any:
+def step_instructions(knobs: Settings) -> Any:
+    """Of one thread."""
+    rows, columns = knobs["thread_rows"], knobs["thread_columns"]
+    loads = (knobs["block_rows"] + knobs["block_columns"]) * STEP_DEPTH / thread_count(knobs)
+    return STEP_DEPTH * (rows * columns + 2 * (rows + columns)) + 12 * loads
+
+
+def staged_bytes(knobs: Settings) -> Any:
     return 2 * STEP_DEPTH * (knobs["block_rows"] + knobs["block_columns"] + 8) * 4

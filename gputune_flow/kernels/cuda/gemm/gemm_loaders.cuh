@@ -12,13 +12,18 @@ DEVICE void convert(float value, bfloat_bits& to) { to = float_to_bfloat(value);
 DEVICE void convert(float value, float8_bits& to) { to = float_to_float8(value); }
 DEVICE void convert(int code, unsigned char& to) { to = code; }
 
+// The chunks of a line that are loaded: a template may leave out those that no multiply reads.
+#ifndef LOADED_CHUNKS
+#define LOADED_CHUNKS LINE_CHUNKS
+#endif
+
 // Copies LINES lines of one side. Where a chunk is not contiguous in memory, or has another type,
 // it is gathered element by element; then neighbouring threads take neighbouring lines.
 template <typename Side, int LINES>
 class SlabLoader {
-  static constexpr int PASS_LINES = THREADS / LINE_CHUNKS, PASSES = CEIL_DIV(LINES, PASS_LINES);
-  const int chunk = Side::CONTIGUOUS ? threadIdx.x % LINE_CHUNKS : threadIdx.x / PASS_LINES;
-  const int first_line = Side::CONTIGUOUS ? threadIdx.x / LINE_CHUNKS : threadIdx.x % PASS_LINES;
+  static constexpr int PASS_LINES = THREADS / LOADED_CHUNKS, PASSES = CEIL_DIV(LINES, PASS_LINES);
+  const int chunk = Side::CONTIGUOUS ? threadIdx.x % LOADED_CHUNKS : threadIdx.x / PASS_LINES;
+  const int first_line = Side::CONTIGUOUS ? threadIdx.x / LOADED_CHUNKS : threadIdx.x % PASS_LINES;
   typename Side::Line lines[PASSES];
 
  public:

@@ -26,21 +26,25 @@ accepts = gemm_slabs.suits_tensor_cores
 
 
 def space(workload: Workload, device: DeviceInfo) -> Table:
-    table = gemm_slabs.with_splits(workload, device, _tiles())
-    table = cross(table, stage_slabs=(1, 2, 3, 4), stages=RING_SIZES)
-    stages, steps = table["stages"], _steps(workload, table)
-    ring_is_used = (stages <= steps + 1) & ((stages > 1) == (steps > 1))
-    same_as_smaller_ring = (stages > steps) & np.isin(steps, RING_SIZES)
-    little_padding = steps * table["stage_slabs"] <= 1.2 * gemm_slabs.part_slabs(workload, table)
-    fits = _shared_bytes(workload, device, table) <= device.fast_memory_bytes
-    table = select(table, ring_is_used & ~same_as_smaller_ring & little_padding & fits)
-    rereads = gemm_operands.taps(workload) > 1 and gemm_slabs.contiguous_sides(workload)[0]
-    table = cross(table, taps_through_l1=(0, 1) if rereads else (0,))
+    table = with_rings(workload, gemm_slabs.with_splits(workload, device, _tiles()))
+    table = select(table, _shared_bytes(workload, device, table) <= device.fast_memory_bytes)
     return gemm_slabs.shortlist(workload, device, table, features)
 
 
+def with_rings(workload: Workload, tiles: Table) -> Table:
+    """Each tile with the ways of loading its slabs."""
+    table = cross(tiles, stage_slabs=(1, 2, 3, 4), stages=RING_SIZES)
+    stages, steps = table["stages"], step_count(workload, table)
+    ring_is_used = (stages <= steps + 1) & ((stages > 1) == (steps > 1))
+    same_as_smaller_ring = (stages > steps) & np.isin(steps, RING_SIZES)
+    little_padding = steps * table["stage_slabs"] <= 1.2 * gemm_slabs.part_slabs(workload, table)
+    table = select(table, ring_is_used & ~same_as_smaller_ring & little_padding)
+    rereads = gemm_operands.taps(workload) > 1 and gemm_slabs.contiguous_sides(workload)[0]
+    return cross(table, taps_through_l1=(0, 1) if rereads else (0,))
+
+
 def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
-    rows, columns, threads = knobs["block_rows"], knobs["block_columns"], _threads(knobs)
+    rows, columns, threads = knobs["block_rows"], knobs["block_columns"], thread_count(knobs)
     sums = rows * columns * knobs["warps_deep"] // threads
     blocks = gemm_results.places_taken(Problem.of(workload), knobs)
     shared_bytes = _shared_bytes(workload, device, knobs)
@@ -62,7 +66,7 @@ def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
         device,
         knobs,
         found | {"read_lines": read_lines},
-        steps=_steps(workload, knobs),
+        steps=step_count(workload, knobs),
         sums=sums,
         copied_lines=copied_lines,
         slab_cycles=(rows * columns / 19 + widening) / busy + read_lines / 2,
@@ -81,7 +85,13 @@ def kernel_within(
     template: str, workload: Workload, device: DeviceInfo, knobs: Knobs, constants: str
 ) -> Kernel:
     """For a template whose source includes this one's."""
-    constants += defines(
+    constants += loop_constants(workload, knobs)
+    threads, tile_bytes = thread_count(knobs), ring_bytes(workload, knobs)
+    return gemm_slabs.slab_kernel(template, workload, device, knobs, threads, tile_bytes, constants)
+
+
+def loop_constants(workload: Workload, knobs: Knobs) -> str:
+    return defines(
         RIGHT_PACKED=workload.inputs[1].constant,
         WEIGHT_LOADER="CodeLoader" if gemm_codes.code_bits(workload) else "PackedLoader",
         WARPS_ACROSS=knobs["warps_across"],
@@ -89,8 +99,6 @@ def kernel_within(
         STAGES=knobs["stages"],
         STAGE_SLABS=knobs["stage_slabs"],
     )
-    threads, tile_bytes = _threads(knobs), _tile_bytes(workload, knobs)
-    return gemm_slabs.slab_kernel(template, workload, device, knobs, threads, tile_bytes, constants)
 
 
 @cache
@@ -104,26 +112,28 @@ def _tiles() -> Table:
     )
     warp_rows = tiles["block_rows"] / tiles["warps_down"]
     warp_columns = tiles["block_columns"] / tiles["warps_across"]
-    threads, sums = _threads(tiles), warp_rows * warp_columns / 32
+    threads, sums = thread_count(tiles), warp_rows * warp_columns / 32
     whole = (warp_rows % 16 == 0) & (warp_columns % 16 == 0)
     in_registers = threads * (sums + 80) <= occupancy.REGISTERS
     in_registers &= sums <= 128 / np.sqrt(tiles["warps_deep"])
     return select(tiles, whole & in_registers & (threads >= 128) & (threads <= 384))
 
 
-def _threads(knobs: Settings) -> Any:
+def thread_count(knobs: Settings) -> Any:
     return 32 * knobs["warps_down"] * knobs["warps_across"] * knobs["warps_deep"]
 
 
-def _steps(workload: Workload, knobs: Settings) -> Any:
+def step_count(workload: Workload, knobs: Settings) -> Any:
     return ceil_div(gemm_slabs.part_slabs(workload, knobs), knobs["stage_slabs"])
 
 
-def _tile_bytes(workload: Workload, knobs: Settings) -> Any:
+def ring_bytes(workload: Workload, knobs: Settings) -> Any:
     slab_bytes = knobs["block_rows"] * LINE_BYTES
     slab_bytes += knobs["block_columns"] * gemm_slabs.right_line_bytes(workload)
-    return slab_bytes * knobs["stage_slabs"] * np.minimum(knobs["stages"], _steps(workload, knobs))
+    return (
+        slab_bytes * knobs["stage_slabs"] * np.minimum(knobs["stages"], step_count(workload, knobs))
+    )
 
 
 def _shared_bytes(workload: Workload, device: DeviceInfo, knobs: Settings) -> Any:
-    return gemm_results.shared_layout(device, knobs, _tile_bytes(workload, knobs))[1]
+    return gemm_results.shared_layout(device, knobs, ring_bytes(workload, knobs))[1]

@@ -59,6 +59,13 @@ struct LeftSide {
 #endif
 
   static DEVICE Line line(const Pointers& p, const Tile& tile, int index) {
+#ifdef PATCH_HEIGHT
+    const Patch patch(tile.first_row);
+    const int y = LESSER(patch.y_of(index), RESULT_HEIGHT - 1) * STEP_Y - PAD_Y;
+    const int x = LESSER(patch.x_of(index), RESULT_WIDTH - 1) * STEP_X - PAD_X;
+    const Line found = positioned(p, IMAGE_OFFSET + patch.image * IMAGE_STRIDE, 0, y, x);
+    return {worked_out(found.offset), 0, y, x};
+#else
     const Index row = LESSER(tile.first_row + index, ROWS - 1);
     const Index image = row / (RESULT_PLANES * RESULT_HEIGHT * RESULT_WIDTH);
     const int z = row / (RESULT_HEIGHT * RESULT_WIDTH) % RESULT_PLANES;
@@ -67,6 +74,7 @@ struct LeftSide {
         IMAGE_OFFSET + image * IMAGE_STRIDE + tile.group * CHANNELS * CHANNEL_STRIDE;
     if (TRANSPOSED) return {offset, z + PAD_Z, y + PAD_Y, x + PAD_X};
     return positioned(p, offset, z * STEP_Z - PAD_Z, y * STEP_Y - PAD_Y, x * STEP_X - PAD_X);
+#endif
   }
 
   static DEVICE Depth depth(const Pointers& p, Index k) {
