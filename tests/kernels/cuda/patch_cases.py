@@ -94,3 +94,20 @@ def patch_cases(card, precision, count, names=None):
             space = template.space(workload, small_card)
             for index in draw.choices(range(len(space["overlap"])), k=count):
                 yield workload, small_card, Config.of(template.NAME, row(space, index))
+
+
+def random_pair(seed, precision, sides=(1, 2, 5, 9), channels=(1, 3, 8, 20, 72)):
+    draw = random.Random(seed)
+    window = draw.choice(((1, 1), (2, 2), (3, 3), (3, 3), (5, 5), (7, 7), (8, 8), (1, 31), (64, 1)))
+    dilations = (draw.randint(1, 3), 2) if max(window) <= 3 else (1, 1)
+    strides = draw.choice(((1, 1), (1, 1), (2, 2), (3, 1), (4, 4)))
+    reach = [(taps - 1) * gap for taps, gap in zip(window, dilations, strict=True)]
+    pads = tuple(draw.randint(0, each) for each in reach * 2)
+    between = [max(reach[at] - pads[at] - pads[at + 2], 0) + draw.choice(sides) for at in (0, 1)]
+    taps, step = draw.choice((1, 1, 3)), draw.choice((1, 1, 2))
+    image = (draw.randint(1, 2), draw.choice(channels), *(step * each for each in between))
+    first = conv(
+        precision, image, draw.choice(channels), (taps,) * 2, (step,) * 2, (taps // 2,) * 4
+    )
+    activation, mode = draw.choice((RESULT, RELU6, SILU)), draw.choice((None, None, "max", "sum"))
+    return pair(first, activation, window, strides, pads, mode, dilations=dilations)

@@ -13,7 +13,8 @@ from gputune_flow.measure.harness import WrongResultError, check_kernel
 from gputune_flow.measure.repetition import shorten
 from gputune_flow.workloads import Config, DeviceSpec, Workload
 from tests.kernels.cuda.host_gpu import CARDS, HostGpu, check_on_host, compile_for_host
-from tests.kernels.cuda.patch_cases import RELU6, SILU, pair, pairs, patch_cases
+from tests.kernels.cuda.kernel_cases import drawn_configs
+from tests.kernels.cuda.patch_cases import RELU6, SILU, pair, pairs, patch_cases, random_pair
 from tests.kernels.cuda.test_kernels_on_gpu import check_cases
 from tests.kernels.workload_samples import conv
 
@@ -47,6 +48,25 @@ def test_every_pair_is_right_and_compiles_in_every_precision(name, architecture,
     assert compile_source(make_kernel(*case).source, architecture)
 
 
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(x, marks=pytest.mark.extended) for x in range(4, 40))]
+)
+def test_drawn_pairs_are_right(seed):
+    architecture, precision = SETUPS[seed % len(SETUPS)]
+    workload, card = random_pair(seed, precision), replace(CARDS[architecture], units=2)
+    (config,) = drawn_configs(workload, card, seed)
+    check_on_host(workload, card, config)
+
+
+@pytest.mark.parametrize(("architecture", "precision"), SETUPS)
+def test_every_pair_gets_a_default_that_fits_a_small_card(architecture, precision):
+    card = replace(CARDS[architecture], fast_memory_bytes=64 << 10)
+    for seed in range(60):
+        workload = random_pair(seed, precision, (1, 7, 56, 300), (1, 3, 16, 50, 136, 1280))
+        (launch,) = make_kernel(workload, card, default_config(workload, card)).launches
+        assert launch.shared_bytes <= card.fast_memory_bytes
+
+
 def test_warps_that_split_the_depth_are_right():
     cases = list(deep_cases(CARDS["sm_90a"], "fp16"))
     assert {config.knobs["warps_deep"] for _, _, config in cases} >= {2, 4}
@@ -67,6 +87,9 @@ def test_they_are_right_on_the_gpu(precision):
     card, cases = device.info, list(patch_cases(device.info, precision, count=2))
     if patches_mma.accepts(cases[0][0], card):
         cases += deep_cases(card, precision)
+    for seed in range(10):
+        drawn = random_pair(seed, precision)
+        cases += [(drawn, card, config) for config in drawn_configs(drawn, card, seed)]
     large = pair(conv(precision, (1, 16, 112, 112), 96, (1, 1)), SILU, strides=(2, 2))
     check_cases(device, [*cases, (large, card, default_config(large, card))])
 

@@ -60,7 +60,7 @@ def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
     block_bytes = (rows + late_weights) * line_bytes
     load_cycles = block_bytes * np.maximum(busiest / _UNIT_BYTES, blocks / _CACHE_BYTES)
     is_copied = gemm_slabs.contiguous_sides(conv)[0]
-    each_chunk = 5 if is_copied else _GATHER_INSTRUCTIONS * 16 * conv.depth / line_bytes
+    each_chunk = 5 if is_copied else _GATHER_INSTRUCTIONS * 16 * largest(conv.depth) / line_bytes
     chunks = slabs * _loaded_lines(workload, knobs)
     load_cycles = np.maximum(load_cycles, busiest * issue_cycles(chunks * each_chunk, threads))
     round_trips = np.where(steps <= knobs["stages"], 1, steps / np.maximum(knobs["stages"] - 1, 1))
