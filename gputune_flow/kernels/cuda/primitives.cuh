@@ -101,7 +101,14 @@ DEVICE float op_max(float x, float y) {
 #endif
 }
 
-DEVICE float op_min(float x, float y) { return -op_max(-x, -y); }
+DEVICE float op_min(float x, float y) {
+#if __CUDA_ARCH__ >= 800
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(x) : "f"(y));
+  return x;
+#else
+  return x < y || x != x ? x : y;
+#endif
+}
 
 #if __CUDA_ARCH__ >= 800
 

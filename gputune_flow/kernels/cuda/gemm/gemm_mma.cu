@@ -14,7 +14,7 @@ constexpr int AHEAD = MOST_STEPS <= STAGES ? MOST_STEPS : STAGES - 1;  // steps 
 static_assert(WARP_ROWS % 16 == 0 && WARP_COLUMNS % 16 == 0, "ldmatrix loads 16 lines at a time");
 static_assert(SLAB_MULTIPLIES % WARPS_DEEP == 0, "the warps share out each slab's depth");
 
-KERNEL(THREADS) run(const Arguments given) {
+KERNEL(THREADS) INBOX_CLUSTER run(const Arguments given) {
   const Pointers p(given);
   if (is_past_the_end(p)) return;
   open_inbox();
