@@ -3,6 +3,10 @@
 
 #define CLUSTERED (SPLIT > 1 && !USES_SCRATCH)
 
+#ifndef INBOX_OPENS_LATE
+#define INBOX_OPENS_LATE false
+#endif
+
 #if CLUSTERED
 #define CLUSTER_BLOCKS SPLIT
 #elif SHARERS > 1
@@ -17,25 +21,27 @@ DEVICE SharedAddress inbox_signal() {
   return shared_address(shared_memory() + INBOX_SIGNAL_OFFSET);
 }
 
-// Every thread calls this first, and then wait_for_inboxes before it sends.
+// Every thread calls these four in order, and then it may send. An inbox that lies where the
+// operands do opens late: when every thread has read its last of them.
 DEVICE void open_inbox() {
   if (threadIdx.x == 0) {
     create_signal(inbox_signal(), 1);
     publish_signals_to_cluster();
   }
-#if !INBOX_OPENS_LATE
-  announce_to_cluster();
-#endif
+  if (!INBOX_OPENS_LATE) announce_to_cluster();
 }
 
-// An inbox that lies where the operands do opens only when every thread has read its last.
+DEVICE void wait_for_inboxes() {
+  if (!INBOX_OPENS_LATE) wait_for_cluster();
+}
+
 DEVICE void open_late_inbox() {
-#if INBOX_OPENS_LATE
-  announce_to_cluster();
-#endif
+  if (INBOX_OPENS_LATE) announce_to_cluster();
 }
 
-DEVICE void wait_for_inboxes() { wait_for_cluster(); }
+DEVICE void wait_for_late_inboxes() {
+  if (INBOX_OPENS_LATE) wait_for_cluster();
+}
 
 DEVICE void send_pair(int rank, float* to, float first, float second) {
   send_to_block(rank, to, first, second, inbox_signal());
@@ -54,12 +60,12 @@ DEVICE void wait_for_floats(int count) {
 // Every thread calls this last: a block must stay until what it has sent has arrived.
 DEVICE void close_inbox() { wait_for_cluster(); }
 
-// For a warp that neither sends nor receives: the cluster's barriers count it all the same.
+// The rest, for a warp that neither sends nor receives: the cluster's barriers count it too.
 DEVICE void sit_out_inbox() {
   sync_warp();
   begin_storing();
   open_late_inbox();
-  wait_for_inboxes();
+  wait_for_late_inboxes();
   announce_to_cluster();
   close_inbox();
 }
@@ -69,8 +75,8 @@ DEVICE void sit_out_inbox() {
 #define INBOX_CLUSTER
 
 DEVICE void open_inbox() {}
-DEVICE void open_late_inbox() {}
 DEVICE void wait_for_inboxes() {}
+DEVICE void open_late_inbox() {}
 DEVICE void close_inbox() {}
 DEVICE void sit_out_inbox() {}
 

@@ -111,7 +111,7 @@ class TileResults {
   // Call before the main loop, which then hides the latency of bias and residual.
   DEVICE void fetch_epilogue_inputs() {
     fill = FILL;
-    if (!SENDS_BANDS) wait_for_inboxes();
+    wait_for_inboxes();
     if (FETCH_EARLY) fetch(0);
   }
 
@@ -152,7 +152,7 @@ class TileResults {
 #if SENDS_BANDS
     publish_stores();
     sync_threads<THREADS>();
-    wait_for_inboxes();
+    wait_for_late_inboxes();
     // Each block starts with another owner.
     if (threadIdx.x == 0)
 #pragma unroll

@@ -17,7 +17,7 @@ DEVICE int steps_of(const Tile& tile) {
 }
 
 // Loops over the stages are unrolled, so that the ring's addresses are constant offsets.
-DEVICE void produce(const Pointers& p, const TensorMap& map, const Tile& tile, const Ring& ring) {
+DEVICE void fill(const Pointers& p, const TensorMap& map, const Tile& tile, const Ring& ring) {
   const int steps = steps_of(tile);
 #pragma unroll
   for (int stage = 0; stage < STAGES; ++stage)
@@ -26,8 +26,12 @@ DEVICE void produce(const Pointers& p, const TensorMap& map, const Tile& tile, c
 #pragma unroll
   for (int stage = 0; stage < STAGES; ++stage)
     if (stage < steps) copy_left(p, map, tile, ring, stage, stage);
+}
+
+DEVICE void refill(const Pointers& p, const TensorMap& map, const Tile& tile, const Ring& ring) {
+  const int steps = steps_of(tile);
 #pragma unroll 1
-  for (int first = STAGES, lap = 0; REFILLS && first < steps; first += STAGES, lap ^= 1)
+  for (int first = STAGES, lap = 0; first < steps; first += STAGES, lap ^= 1)
 #pragma unroll
     for (int stage = 0; stage < STAGES; ++stage) {
       if (first + stage >= steps) break;
@@ -104,7 +108,10 @@ run(const Arguments given, TENSOR_MAP_PARAMETER map) {
   }
   sync_block();
   if (is_producer) {
-    if (elect_one_lane()) produce(p, map, tile, ring);
+    if (elect_one_lane()) fill(p, map, tile, ring);
+    sync_warp();
+    wait_for_inboxes();  // under racecheck, no warp gets past this before all have come to it
+    if (REFILLS && elect_one_lane()) refill(p, map, tile, ring);
     sit_out_inbox();
   } else {
     consume(p, tile, ring, group);
