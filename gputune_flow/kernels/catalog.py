@@ -8,7 +8,7 @@ from typing import Protocol, cast
 
 from gputune_flow.devices.selection import check_devices
 from gputune_flow.kernels import c_source
-from gputune_flow.kernels.cuda import occupancy
+from gputune_flow.kernels.cuda import occupancy, overlap
 from gputune_flow.kernels.cuda.codegen import KERNELS
 from gputune_flow.kernels.template import Kernel, Template
 from gputune_flow.workloads import Config, DeviceInfo, TargetName, Workload
@@ -55,7 +55,22 @@ def default_config(workload: Workload, device: DeviceInfo) -> Config:
 
 
 def make_kernel(workload: Workload, device: DeviceInfo, config: Config) -> Kernel:
-    return all_templates(device.target)[config.template].kernel(workload, device, config.knobs)
+    template, knobs = all_templates(device.target)[config.template], config.knobs
+    return overlapped(template.kernel(workload, device, knobs), device, config)
+
+
+def overlapped(kernel: Kernel, device: DeviceInfo, config: Config) -> Kernel:
+    """From the kernel for `with_usual_overlap(config)`. It is far quicker than making one."""
+    if device.target != "cuda":
+        return kernel
+    return overlap.overlapped(kernel, device, config.knobs["overlap"])
+
+
+def with_usual_overlap(config: Config, device: DeviceInfo) -> Config:
+    """One config for all that have the same binary."""
+    if device.target != "cuda" or not config.knobs["overlap"]:
+        return config
+    return Config.of(config.template, config.knobs | {"overlap": occupancy.USUAL_OVERLAP})
 
 
 def copier_source(target: TargetName) -> str | None:
@@ -65,7 +80,7 @@ def copier_source(target: TargetName) -> str | None:
 
 def overlap_values(device: DeviceInfo) -> tuple[int, ...]:
     """The ways in which a launch can overlap the one before it."""
-    return occupancy.overlaps(device) if device.target == "cuda" else ()
+    return overlap.values_in_a_model(device) if device.target == "cuda" else ()
 
 
 @cache

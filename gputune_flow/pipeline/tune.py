@@ -12,7 +12,7 @@ from gputune_flow.measure.device_process import DeviceFaultError
 from gputune_flow.measure.runner import Runner
 from gputune_flow.options import TuningOptions
 from gputune_flow.records.store import open_store
-from gputune_flow.search.budget import SEARCH_SHARE, Budget
+from gputune_flow.search.budget import Budget
 from gputune_flow.search.experience import Experience
 from gputune_flow.search.shard import Shard, ShardSettings
 from gputune_flow.search.summary import Progress, ShardSummary
@@ -52,7 +52,7 @@ def tune_shard(
     settings = ShardSettings(
         tasks=tasks,
         budget=budget,
-        deadline=started + SEARCH_SHARE * budget.seconds,
+        deadline=started + budget.search_seconds(spec.target, model_tasks),
         weight_bytes=sum(task.weight_bytes for task in model_tasks),
         keep_searching=options.keep_searching,
         retune=options.retune,

@@ -11,8 +11,7 @@ from gputune_flow.workloads import Config
 
 # How a launch overlaps the one before it. Only a chain of different kernels shows its effect.
 OVERLAP = "overlap"
-RUNNERS_UP = 3
-DRAWN_RUNNERS_UP = 12
+MOST_RUNNERS_UP = 12
 MOST_SLOWDOWN = 1.3  # a config that is slower than this alone does not win in the model
 
 Ranking = Sequence[tuple[Config, float]]  # with its seconds alone, the fastest first
@@ -25,12 +24,17 @@ def has_alternatives(configs: Configs, rankings: Mapping[str, Ranking]) -> bool:
     )
 
 
-def runners_up(current: Config, ranked: Ranking, count: int = RUNNERS_UP) -> list[Config]:
+def runners_up(current: Config, ranked: Ranking) -> list[Config]:
     """The fastest few others, each with the overlap that the task has now."""
     overlap = current.knobs.get(OVERLAP, 0)
     close = (config for config, seconds in ranked if seconds <= ranked[0][1] * MOST_SLOWDOWN)
     distinct = dict.fromkeys(with_overlap(config, overlap) for config in close)
-    return [config for config in distinct if config != current][:count]
+    return [config for config in distinct if config != current][:MOST_RUNNERS_UP]
+
+
+def seconds_by_task(model: LiveModel, rankings: Mapping[str, Ranking]) -> dict[str, float]:
+    """In one inference, for the tasks that have a timing."""
+    return {key: model.counts[key] * ranked[0][1] for key, ranked in rankings.items() if ranked}
 
 
 def with_overlap(config: Config, value: int) -> Config:
@@ -47,20 +51,21 @@ class DrawnChanges:
 
     def __init__(self, model: LiveModel, start: Configs, rankings: Mapping[str, Ranking]) -> None:
         self._model, self._random = model, random.Random(0)
-        keys = [key for key, ranked in rankings.items() if ranked and OVERLAP in start[key].knobs]
-        self._weights = {key: model.counts[key] * rankings[key][0][1] for key in keys}
-        self._options = {key: self._options_of(start[key], rankings[key]) for key in keys}
+        seconds = seconds_by_task(model, rankings)
+        keys = [key for key in seconds if start[key].knobs.get(OVERLAP)]
+        self._weights = {key: seconds[key] for key in keys}
+        self._options = {key: [start[key], *runners_up(start[key], rankings[key])] for key in keys}
         self._around = {key: [key] for key in keys}
         for pair in dict.fromkeys(pairwise(key for key in model.running_order if key in keys)):
             for key, other in pair, pair[::-1]:
                 self._around[key] += [key, other]
-        urgencies = {}
-        for key, weight in self._weights.items():
-            cached = {config for config, _ in rankings[key]}  # by the search
-            for rank, config in enumerate(self._options[key], 1):
-                urgencies[key, config] = (config in cached, weight / rank)
+        urgencies = {
+            (key, config): weight / rank
+            for key, weight in self._weights.items()
+            for rank, config in enumerate(self._options[key], 1)
+        }
         self._unasked = sorted(urgencies, key=urgencies.__getitem__)
-        self.option_count = len(urgencies) if model.overlaps[1:] else 0
+        self.option_count = len(urgencies) + len(keys) * len(model.overlaps)
         self.draws = 0
 
     @property
@@ -72,7 +77,7 @@ class DrawnChanges:
         library, draw = self._model.library, self._random
         self.draws += 1
         # A long queue would outlast this pass, and hold up the next.
-        while self._unasked and library.has_room:
+        if self._unasked and library.has_room:
             key, config = self._unasked.pop()
             library.request(self._model.workloads[key], config)
         keys = [each for key in near for each in self._around[key]] or list(self._weights)
@@ -86,14 +91,9 @@ class DrawnChanges:
 
     def _other(self, key: str, own: Config) -> Config:
         """Mostly, only the overlap changes, or only the rest."""
+        draw, overlap = self._random, own.knobs[OVERLAP]
         is_ready = partial(self._model.library.is_compiled, self._model.workloads[key])
-        ready = [config for config in self._options[key] if config != own and is_ready(config)]
-        overlap = own.knobs.get(OVERLAP, 0)
-        same_overlap = [x for x in ready if with_overlap(x, overlap) == x]
-        same_rest = [x for x in ready if with_overlap(x, overlap) == own]
-        (kind,) = self._random.choices((same_overlap, same_rest, ready), (2, 1, 1))
-        return self._random.choice(kind or ready or [own])
-
-    def _options_of(self, own: Config, ranked: Ranking) -> list[Config]:
-        configs, overlaps = (own, *runners_up(own, ranked, DRAWN_RUNNERS_UP)), self._model.overlaps
-        return list(dict.fromkeys(with_overlap(x, value) for x in configs for value in overlaps))
+        kind = draw.random()
+        if kind < 0.7:
+            own = draw.choice([*filter(is_ready, self._options[key])] or [own])
+        return with_overlap(own, draw.choice(self._model.overlaps) if kind > 0.45 else overlap)

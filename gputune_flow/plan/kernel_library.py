@@ -5,7 +5,7 @@ from concurrent.futures import Future
 from gputune_flow.bundle.manifest import Digest
 from gputune_flow.bundle.memory_blobs import MemoryBlobs
 from gputune_flow.errors import CompileError
-from gputune_flow.kernels.catalog import make_kernel
+from gputune_flow.kernels.catalog import make_kernel, overlapped, with_usual_overlap
 from gputune_flow.kernels.template import Kernel
 from gputune_flow.measure.compile_pool import CompilePool
 from gputune_flow.plan.weights import WeightBlobs
@@ -26,7 +26,11 @@ class KernelLibrary:
     def request(self, workload: Workload, config: Config) -> Kernel:
         """Start compiling it, and return at once."""
         key = (workload.key, config)
-        if key not in self._kernels:
+        if key in self._kernels:
+            return self._kernels[key]
+        if (usual := with_usual_overlap(config, self._device)) != config:
+            self._kernels[key] = overlapped(self.request(workload, usual), self._device, config)
+        else:
             self._kernels[key] = kernel = make_kernel(workload, self._device, config)
             if kernel.source not in self._compiling:
                 self._compiling[kernel.source] = future = self._pool.submit(kernel.source)
@@ -44,7 +48,7 @@ class KernelLibrary:
 
     def is_compiled(self, workload: Workload, config: Config) -> bool:
         """Or has failed to. It asks for nothing."""
-        kernel = self._kernels.get((workload.key, config))
+        kernel = self._kernels.get((workload.key, with_usual_overlap(config, self._device)))
         return kernel is not None and self._compiling[kernel.source].done()
 
     def binary(self, workload: Workload, config: Config, timeout: float | None = None) -> Digest:

@@ -19,7 +19,7 @@ from gputune_flow.runtime.workspace import Workspace
 from gputune_flow.workloads import Config, DeviceSpec, Precision
 
 # A sample is several inferences in a row, which hides the host's time to start each.
-SAMPLE_SECONDS = 1e-3
+SAMPLE_SECONDS = 6e-4
 MOST_REPLAYS_IN_A_SAMPLE = 16
 # Two correct sets of kernels differ by rounding; the build's own verification is the strict one.
 AGREEMENT = 2e-2

@@ -2,19 +2,27 @@
 
 import math
 import random
+import statistics
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
 from gputune_flow.errors import CompileError, DeviceError
-from gputune_flow.plan.alternatives import DrawnChanges, Ranking, runners_up, with_overlap
+from gputune_flow.plan.alternatives import (
+    DrawnChanges,
+    Ranking,
+    runners_up,
+    seconds_by_task,
+    with_overlap,
+)
 from gputune_flow.plan.duel import LEAST_GAIN, Timer, duel, first_look
 from gputune_flow.plan.live_model import LiveModel
 from gputune_flow.plan.planner import ORDER, SIDE_BY_SIDE, Configs
 from gputune_flow.workloads import Config
 
-PATIENCE = 3  # times the number of configs to draw from: draws in a row that gain nothing
+RUNNERS_UP = 3  # for a task of average weight
+PATIENCE = 10  # times the number of things to draw from: draws in a row that gain nothing
 # A drawn change that loses about this share of its tasks' time may yet win with others.
 USUAL_SETBACK = 0.05
 FOLLOW_UPS = 8
@@ -47,7 +55,6 @@ def whole_model_pass(
         search.try_overlap_everywhere()
         search.try_branches()
         search.try_runners_up(rankings)
-        search.try_overlap_on_each(rankings)
         search.try_drawn_changes(rankings)
     if search.configs == start:
         seconds = search.seconds() if search.trials else None
@@ -77,30 +84,28 @@ class _Search:
         return min(timer(), timer())
 
     def try_overlap_everywhere(self) -> None:
-        changes = [
-            {key: with_overlap(self.configs[key], value) for key in self._model.workloads}
-            for value in self._model.overlaps
-        ]
-        self._start_compiling(changes)
-        for change in changes:
-            self._try(change)
+        for value in self._model.overlaps:
+            self._try(
+                {key: with_overlap(self.configs[key], value) for key in self._model.workloads}
+            )
 
     def try_branches(self) -> None:
         if self._model.has_branches:
             self._try({ORDER: SIDE_BY_SIDE})
 
     def try_runners_up(self, rankings: Mapping[str, Ranking]) -> None:
-        rivals = {key: runners_up(self.configs[key], ranked) for key, ranked in rankings.items()}
-        self._start_compiling([{key: each} for key in rivals for each in rivals[key]])
+        seconds = seconds_by_task(self._model, rankings)
+        rivals = {}
+        for key, own in seconds.items():
+            count = math.ceil(RUNNERS_UP * own / statistics.fmean(seconds.values()))
+            rivals[key] = runners_up(self.configs[key], rankings[key])[:count]
+        for key in rivals:
+            for rival in rivals[key]:
+                self._seconds_left()
+                self._model.library.request(self._model.workloads[key], rival)
         for key in rivals:
             for rival in rivals[key]:
                 self._try({key: rival})
-            self._start_compiling(self._other_overlaps(key))
-
-    def try_overlap_on_each(self, keys: Iterable[str]) -> None:
-        for key in keys:
-            for change in self._other_overlaps(key):
-                self._try(change)
 
     def try_drawn_changes(self, rankings: Mapping[str, Ranking]) -> None:
         changes, draw = DrawnChanges(self._model, self.configs, rankings), random.Random(0)
@@ -123,16 +128,6 @@ class _Search:
             further = {**change, **changes.draw({**best, **change}, near=change)}
             if (found := self._try(further)) < ratio:
                 change, ratio = further, found
-
-    def _other_overlaps(self, key: str) -> list[Configs]:
-        configs = (with_overlap(self.configs[key], value) for value in self._model.overlaps)
-        return [{key: config} for config in configs if config != self.configs[key]]
-
-    def _start_compiling(self, changes: Sequence[Configs]) -> None:
-        for change in changes:
-            for key, config in change.items():
-                self._seconds_left()
-                self._model.library.request(self._model.workloads[key], config)
 
     def _try(self, change: Configs) -> float:
         """Takes it if it wins. Returns its time over that of the present configs, roughly."""

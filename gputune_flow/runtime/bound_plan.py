@@ -11,7 +11,7 @@ from gputune_flow.bundle.blobs import Blobs
 from gputune_flow.bundle.manifest import KernelRun, Plan, SegmentRun, Step, TensorSpec
 from gputune_flow.devices.device import Call, Copy, Replay
 from gputune_flow.errors import DeviceError
-from gputune_flow.runtime.direct_runs import DirectRuns, Outputs
+from gputune_flow.runtime.direct_runs import DirectRuns, Finish
 from gputune_flow.runtime.flags import Flags
 from gputune_flow.runtime.host_runs import HostRuns
 from gputune_flow.runtime.segment import SegmentSession, Values, is_on_host, memory_of
@@ -51,12 +51,13 @@ class BoundPlan:
         self._is_settled = not self.segments
         self._direct: DirectRuns | None = None
         self._from_host: HostRuns | None = None
+        self._single: DirectRuns | HostRuns | None = None  # of these, the one that ran last
         self._prepare_single_launches()
         self._all_outputs = tuple(range(len(plan.outputs)))
 
-    def start_again(self, feed: Mapping[str, Any]) -> Outputs | None:
-        """Launches now, if the feed holds the very arrays of the last run."""
-        return self._direct.start_again(feed) if self._direct else None
+    def start_early(self, feed: Mapping[str, Any]) -> Finish | None:
+        """Launches now, if the feed is enough like that of the last run."""
+        return self._single.start_early(feed) if self._single and type(feed) is dict else None
 
     def run(
         self,
@@ -64,20 +65,22 @@ class BoundPlan:
         sizing: Sizing,
         wanted: tuple[int, ...],
         on_device: bool,
-        started: Outputs | None = None,
+        started: Finish | None = None,
     ) -> list[Any]:
         """One inference on contiguous inputs, given in the plan's order.
 
-        `started` is what `start_again` gave for them, if all outputs are wanted.
+        `started` is what `start_early` gave for them, if all outputs are wanted.
         """
-        flags, single = self._flags, self._direct if on_device else self._from_host
+        flags = self._flags
         results: list[Any] | None = None
-        if started and self._direct:
-            results = self._direct.finish(inputs, started)
+        if started:
+            results = started(inputs)
         else:
             flags.lower()
+            single = self._direct if on_device else self._from_host
             if single and wanted == self._all_outputs:
                 results = single.run(inputs)
+            self._single = single if results else None
         if not results:
             self._start(inputs, sizing, on_device)
             results = self._finish(sizing, wanted, on_device)
@@ -193,7 +196,7 @@ class BoundPlan:
         if self._may_record and is_one_graph and is_placed:
             self._direct = DirectRuns(plan, self.replay, workspace, self._flags)
             with suppress(DeviceError):
-                self._from_host = HostRuns(plan, self.replay, workspace)
+                self._from_host = HostRuns(plan, self.replay, workspace, self._flags)
 
     def _fetch_by_name(self, tensor: TensorSpec, on_device: bool) -> Any:
         workspace = self.workspace

@@ -6,9 +6,10 @@ because GPU allocators hand a serving loop the same few addresses again and agai
 
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -28,6 +29,7 @@ MOST_COUNTED = 256
 
 Addresses = tuple[int, ...]  # of the inputs, then of the outputs
 Place = tuple[int, Any]  # a tensor's address in the plan, and the caller's array
+Finish = Callable[[Sequence[Any]], list[Any]]  # ends a run that has started on these inputs
 
 _address_of = attrgetter("data.ptr")
 
@@ -82,7 +84,7 @@ class DirectRuns:
         spare, self._spare = self._spare, None
         if spare and spare.queue == queue and (replay := self._graph(inputs, given, spare)):
             replay()
-            return self.finish(inputs, spare)
+            return self._finish(inputs, spare)
         self._workspace.held.clear()  # their addresses are the likeliest to have a graph
         fresh = self._new_outputs(queue)
         is_new = given + fresh.addresses not in self._graphs
@@ -92,14 +94,14 @@ class DirectRuns:
         self._workspace.stream.wait_for_arrays()  # for the memory's last use
         replay()
         # A spare set means another graph to record, so it waits until this one has been of use.
-        return self.finish(inputs, fresh, wants_spare=not is_new)
+        return self._finish(inputs, fresh, wants_spare=not is_new)
 
-    def start_again(self, feed: Mapping[str, Any]) -> Outputs | None:
+    def start_early(self, feed: Mapping[str, Any]) -> Finish | None:
         """An array keeps its memory, so the very same ones are safe to launch on unchecked.
 
-        The caller checks them while the device is busy, and then calls `finish`.
+        The caller checks them while the device is busy.
         """
-        if not (spare := self._spare) or not self._again or type(feed) is not dict:
+        if not (spare := self._spare) or not self._again:
             return None
         replay, identities, _, dead = self._again
         if tuple(map(id, map(feed.get, self._names))) != identities or dead:
@@ -109,9 +111,9 @@ class DirectRuns:
         self._spare = None
         self._flags.lower()
         replay()
-        return spare
+        return partial(self._finish, outputs=spare)
 
-    def finish(
+    def _finish(
         self, inputs: Sequence[Any], outputs: Outputs, wants_spare: bool = True
     ) -> list[Any]:
         """The device is busy, so preparing the next call costs no latency."""

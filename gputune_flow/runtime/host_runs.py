@@ -4,7 +4,7 @@ At fixed shapes each array has a fixed place in the mailbox, so one graph holds 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,8 @@ from gputune_flow.bundle.manifest import Plan, TensorSpec
 from gputune_flow.devices.device import Copy, Replay
 from gputune_flow.devices.mailbox import Tray
 from gputune_flow.errors import DeviceError
+from gputune_flow.runtime.direct_runs import Finish
+from gputune_flow.runtime.flags import Flags
 from gputune_flow.runtime.sizing import shape_at
 from gputune_flow.runtime.workspace import Workspace
 
@@ -26,7 +28,9 @@ class HostRuns:
     Raises DeviceError if its arrays do not fit the mailbox, or the graph cannot be extended.
     """
 
-    def __init__(self, plan: Plan, whole: Replay, workspace: Workspace) -> None:
+    def __init__(self, plan: Plan, whole: Replay, workspace: Workspace, flags: Flags) -> None:
+        self._flags = flags
+        self._forms = [(x.name, shape_at(x, {}), np.dtype(x.dtype)) for x in plan.inputs]
         self._stream, self._mailbox = stream, mailbox = workspace.stream, workspace.mailbox
         mailbox.clear()
         self._unsplit: list[tuple[int, np.ndarray]] = []
@@ -50,18 +54,34 @@ class HostRuns:
 
     def run(self, inputs: Sequence[Any]) -> list[Any] | None:
         """All outputs, or None where a large input is pinned, and so needs no copy on the host."""
-        stream = self._stream
+        return self._finish(inputs) if self._start(inputs) else None
+
+    def start_early(self, feed: Mapping[str, Any]) -> Finish | None:
+        """On arrays of just the right form. The caller checks the rest while the device is busy."""
+        inputs = []
+        for name, shape, dtype in self._forms:
+            array = feed.get(name)
+            if type(array) is not np.ndarray or array.shape != shape or array.dtype is not dtype:
+                return None
+            inputs.append(array)
+        self._flags.lower()
+        return self._finish if self._start(inputs) else None
+
+    def _start(self, inputs: Sequence[Any]) -> bool:
         for position, head, tail, copy_of_head in self._split:
             if self._mailbox.pinned_address(inputs[position]):
-                return None
+                return False
             flat, middle = inputs[position].ravel(), len(head)
             head[...] = flat[:middle]
-            stream.copy(*copy_of_head)  # it crosses the bus while the tail is copied
+            self._stream.copy(*copy_of_head)  # it crosses the bus while the tail is copied
             tail[...] = flat[middle:]
         for position, array in self._unsplit:
             array[...] = inputs[position]
         self._replay()
-        stream.synchronize()
+        return True
+
+    def _finish(self, inputs: Sequence[Any]) -> list[Any]:
+        self._stream.synchronize()
         return [array.copy() for array in self._outputs]
 
 

@@ -99,7 +99,7 @@ class Model:
 
     def _run_on(self, plans: Plans, feed: Mapping[str, Any], wanted: tuple[int, ...]) -> list[Any]:
         guess = self._latest_plan
-        started = plans[guess].start_again(feed) if wanted is self._all_outputs else None
+        started = plans[guess].start_early(feed) if wanted is self._all_outputs else None
         sizing, inputs, on_device = self._feeds.read(feed)
         self._latest_plan = at = sizing.plan
         if sizing is self._feeds.other_shapes:

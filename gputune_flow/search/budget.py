@@ -1,11 +1,15 @@
 """How long a search may run, and how deep it goes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gputune_flow.records.entries import SearchEnd
-from gputune_flow.workloads import TargetName
+from gputune_flow.workloads import TargetName, Task
 
 SEARCH_SHARE = 0.85  # of the time; the rest is for the pass in the whole model
+# Short kernels spend most of their time beside their neighbours, which only that pass sees.
+_SHORT_KERNEL_SECONDS = 10e-6
+_SHARE_WITH_SHORT_KERNELS, _SECONDS_BEFORE_IT_APPLIES = 0.5, 13.0
 
 
 @dataclass(frozen=True)
@@ -16,10 +20,11 @@ class _Defaults:
     trials: int  # at most, for each task
     patience: int  # trials with no gain, after which a task of average weight has stalled
     least_trials: int = 0  # of all tasks together, where time is given
+    overlaps: bool = False  # neighbouring kernels may run at once
 
 
 _DEFAULTS: dict[TargetName, _Defaults] = {
-    "cuda": _Defaults(45, 0.8, 110, trials=128, patience=20, least_trials=256),
+    "cuda": _Defaults(45, 0.8, 110, trials=128, patience=20, least_trials=256, overlaps=True),
     "cpu": _Defaults(70, 1.5, 180, trials=32, patience=8),
 }
 
@@ -50,6 +55,16 @@ class Budget:
             is_default=seconds is None,
             least_trials=usual.least_trials if seconds else 0,
         )
+
+    def search_seconds(self, target: TargetName, tasks: Sequence[Task]) -> float:
+        """The part that is not kept for the pass in the whole model."""
+        usual = SEARCH_SHARE * self.seconds
+        launches = sum(task.weight for task in tasks)
+        seconds = sum(task.weight * task.workload.rough_seconds for task in tasks)
+        is_short = _DEFAULTS[target].overlaps and seconds < _SHORT_KERNEL_SECONDS * launches
+        if not is_short or any(task.workload.symbols for task in tasks):  # a range has many passes
+            return usual
+        return min(usual, max(_SHARE_WITH_SHORT_KERNELS * self.seconds, _SECONDS_BEFORE_IT_APPLIES))
 
     def accepts(self, outcome: SearchEnd, trials_had: int) -> bool:
         """Whether a search that ended so is finished: not if a tighter limit cut it short."""

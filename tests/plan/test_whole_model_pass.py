@@ -62,11 +62,11 @@ def test_only_a_runner_up_that_wins_in_the_model_is_kept(run_pass):
     assert result.after_seconds < result.before_seconds
 
 
-def test_overlap_is_tried_on_all_tasks_at_once_then_on_each(run_pass, monkeypatch):
+def test_overlap_is_tried_on_all_tasks_at_once(run_pass, monkeypatch):
     monkeypatch.setattr("gputune_flow.plan.whole_model_pass.PATIENCE", 0)  # no drawn changes
     chosen, result = run_pass([{"overlap": 0}], [{"overlap": 0}])
     assert chosen == [{"overlap": 1}] * 2
-    assert result.trials == 2 + 2 * 2
+    assert result.trials == 2
 
 
 def test_a_rival_that_wins_only_with_another_overlap_is_drawn(run_pass, monkeypatch):

@@ -21,6 +21,7 @@ from gputune_flow.workloads.sizes import as_fixed, is_fixed
 # Beyond these the work outweighs a launch, and the conv's own templates do it faster.
 _MOST_PRODUCTS, _MOST_ELEMENTS = 1.5e8, 2.5e6
 _MOST_DEPTH = 1280  # blocks cannot split it
+_MOST_GATHERED_DEPTH = 64  # where the channels make no whole chunks; a 7x7 stem then loses
 _MOST_TERMS = 64  # of the activation, counting repeats
 
 
@@ -109,9 +110,9 @@ def _is_small(conv: Node, operation: Conv) -> bool:
     if (filters := patterns.ungrouped_filters(conv)) is None:
         return False
     elements, depth = math.prod(as_fixed(conv.shape)), filters[0].size
-    return bool(
-        elements <= _MOST_ELEMENTS and depth <= _MOST_DEPTH and elements * depth <= _MOST_PRODUCTS
-    )
+    deepest = _MOST_GATHERED_DEPTH if filters.shape[1] < 8 else _MOST_DEPTH
+    is_light = elements <= _MOST_ELEMENTS and elements * depth <= _MOST_PRODUCTS
+    return bool(is_light and depth <= deepest)
 
 
 def _keeps_range(conv: Node, between: Node) -> bool:

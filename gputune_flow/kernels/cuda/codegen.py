@@ -19,6 +19,7 @@ _SHARED_FILES = (
     "scalars.cuh",
     "packs.cuh",
     "occupancy.py",
+    "overlap.py",
     "walk.py",
     "epilogue.py",
     "shortcuts.py",

@@ -63,7 +63,6 @@ DEVICE void close_inbox() { wait_for_cluster(); }
 // The rest, for a warp that neither sends nor receives: the cluster's barriers count it too.
 DEVICE void sit_out_inbox() {
   sync_warp();
-  begin_storing();
   open_late_inbox();
   wait_for_late_inboxes();
   announce_to_cluster();

@@ -22,7 +22,7 @@ Features = Callable[[Workload, DeviceInfo, Table], Table]
 
 
 def overlaps(device: DeviceInfo) -> tuple[int, ...]:
-    """The values of the `overlap` knob, which scalars.cuh explains."""
+    """The values of the `overlap` knob that a template offers. scalars.cuh explains them."""
     return (1, 2, 3) if has_clusters(device) else (0,)
 
 
@@ -72,8 +72,8 @@ def streaming(device: DeviceInfo, blocks: Any, threads: Any, loads: Any, serial:
     return found | {"thread_loads": loads + 0 * blocks, "estimated_cycles": cycles}
 
 
-def launch_constants(knobs: Knobs, threads: int, scratch: bool = False) -> str:
-    return c_source.defines(THREADS=threads, OVERLAP=knobs["overlap"], USES_SCRATCH=scratch)
+def launch_constants(threads: int, scratch: bool = False) -> str:
+    return c_source.defines(THREADS=threads, USES_SCRATCH=scratch)
 
 
 def main_launch(

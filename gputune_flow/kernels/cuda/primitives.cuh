@@ -17,6 +17,12 @@ DEVICE char* shared_memory() {
   return block_memory;
 }
 
+DEVICE unsigned shared_memory_bytes() {
+  unsigned bytes;
+  asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(bytes));
+  return bytes;
+}
+
 DEVICE unsigned shared_address(const void* pointer) { return __cvta_generic_to_shared(pointer); }
 
 DEVICE void sync_warp() { __syncwarp(); }

@@ -156,15 +156,20 @@ DEVICE Index wrap_position(int64 position, int64 size) {
   return position < 0 ? 0 : LESSER(position, size - 1);
 }
 
-// The `overlap` knob: 0 (before sm_90) runs after the previous kernel. The others start beside it,
-// and let the next one start when only the results remain to be stored (1), when the previous one
-// has ended (2), or at once (3), so that several may be loading their weights.
-DEVICE void begin_dependent_work() {
-  if (OVERLAP == 3) let_next_kernel_start();
-  if (OVERLAP > 0) wait_for_previous_kernel();
-  if (OVERLAP == 2) let_next_kernel_start();
+// From sm_90 a kernel starts beside the one before it, and waits for it. It lets the next one start
+// then, at once (so that several may be loading their weights), not before its blocks end, or
+// when only its results remain to be stored. These are `overlap` 2, 3, 4 and 1.
+enum Moment { AFTER_WAITING, AT_ONCE, AT_THE_END, AT_STORING };
+
+// The launch tells it by its shared memory's size, so that all four share one binary.
+DEVICE void reach(Moment moment) {
+  if (shared_memory_bytes() % 4 == moment) let_next_kernel_start();
 }
 
-DEVICE void begin_storing() {
-  if (OVERLAP == 1) let_next_kernel_start();
+DEVICE void begin_dependent_work() {
+  reach(AT_ONCE);
+  wait_for_previous_kernel();
+  reach(AFTER_WAITING);
 }
+
+DEVICE void begin_storing() { reach(AT_STORING); }

@@ -32,7 +32,7 @@ default = occupancy.least_estimated(space, features)
 
 def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     threads = knobs["threads"]
-    constants = occupancy.launch_constants(knobs, threads)
+    constants = occupancy.launch_constants(threads)
     blocks = ceil_div(math.prod(workload.shape[:3]) * 32, threads)
     return Kernel(
         running_softmax.attention_source(NAME, workload, device, 1, constants),

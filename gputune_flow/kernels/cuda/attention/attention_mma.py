@@ -83,7 +83,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     is_long = largest(workload.depth) > _STEPS_WORTH_A_SCAN * _step_keys(knobs)
     uses_scratch = knobs["split"] > 1 and not has_clusters(device)
     fill = occupancy.fill(device, 1, threads, shared_bytes, _registers(workload, knobs))
-    constants = occupancy.launch_constants(knobs, threads, uses_scratch) + defines(
+    constants = occupancy.launch_constants(threads, uses_scratch) + defines(
         ELEMENT_TYPE=STORAGE_TYPES[element_type(workload)],
         ALIGNMENT=_alignment(workload),
         QUERY_WARPS=knobs["query_warps"],

@@ -79,7 +79,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     maps = tuple(filter(None, found))
     query_pitch, key_pitch, value_pitch = (each.strides[0] // 2 for each in maps)
     shared_bytes, scan_bytes = _shared_bytes(workload, knobs), running_softmax.scan_bytes(workload)
-    constants = occupancy.launch_constants(knobs, 2 * queries) + defines(
+    constants = occupancy.launch_constants(2 * queries) + defines(
         ELEMENT_TYPE=STORAGE_TYPES[workload.inputs[0].dtype],
         BLOCK_QUERIES=queries,
         BLOCK_KEYS=keys,

@@ -159,7 +159,7 @@ def patch_kernel(
     assert isinstance(operation, ConvThenWindow)
     rows = patch_count(workload, knobs) * knobs["block_rows"]
     constants += operand_constants(conv, replace(Problem.of(conv), rows=rows), dtype)
-    constants += occupancy.launch_constants(knobs, threads) + _window_constants(workload, knobs)
+    constants += occupancy.launch_constants(threads) + _window_constants(workload, knobs)
     constants += defines(
         BLOCK_ROWS=knobs["block_rows"],
         BLOCK_COLUMNS=knobs["block_columns"],

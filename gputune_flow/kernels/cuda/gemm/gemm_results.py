@@ -118,7 +118,7 @@ def tiled_kernel(
     uses_scratch = split > 1 and not has_clusters(device)
     partials_offset, shared_bytes = shared_layout(device, knobs, tile_bytes)
     constants += operand_constants(workload, problem, dtype)
-    constants += occupancy.launch_constants(knobs, threads, uses_scratch)
+    constants += occupancy.launch_constants(threads, uses_scratch)
     constants += defines(
         BLOCK_ROWS=knobs["block_rows"],
         BLOCK_COLUMNS=knobs["block_columns"],

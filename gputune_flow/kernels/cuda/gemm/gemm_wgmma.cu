@@ -112,6 +112,7 @@ run(const Arguments given, TENSOR_MAP_PARAMETER map) {
     sync_warp();
     wait_for_inboxes();  // under racecheck, no warp gets past this before all have come to it
     if (REFILLS && elect_one_lane()) refill(p, map, tile, ring);
+    begin_storing();
     sit_out_inbox();
   } else {
     consume(p, tile, ring, group);

@@ -79,7 +79,7 @@ default = occupancy.least_estimated(space, features)
 def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     threads, split = _threads(_hidden(workload), knobs), knobs["split"]
     held, cached, shared_bytes = map(int, _placement(workload, device, knobs))
-    constants = occupancy.launch_constants(knobs, threads) + defines(
+    constants = occupancy.launch_constants(threads) + defines(
         SPLIT=split,
         TEAM=knobs["team"],
         ROWS=knobs["block_rows"],

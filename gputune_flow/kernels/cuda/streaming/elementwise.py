@@ -60,7 +60,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     rows, columns = walk.extents(workload.shape)
     constants = defines(ROWS=rows, COLUMNS=columns, DOWN_ROWS=knobs["down_rows"], BAND=band)
     constants += defines(WARP_ROWS=WARP_ROWS, WARP_PACKS=WARP_PACKS)
-    constants += occupancy.launch_constants(knobs, threads)
+    constants += occupancy.launch_constants(threads)
     packs = columns // walk.width
     if band:
         rows, packs = ceil_div(rows, band) * band, ceil_div(packs, WARP_PACKS) * WARP_PACKS

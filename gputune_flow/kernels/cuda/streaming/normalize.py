@@ -48,7 +48,7 @@ default = occupancy.least_estimated(space, features)
 def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     threads, (walk, constants) = knobs["threads"], row_constants(workload, knobs["width"])
     passes = ceil_div(largest(workload.shape[-1]) // walk.width, knobs["team"])
-    constants += occupancy.launch_constants(knobs, threads) + defines(
+    constants += occupancy.launch_constants(threads) + defines(
         TEAM=knobs["team"], HELD_PASSES=passes if passes * walk.width <= HELD_VALUES else 0
     )
     launch = occupancy.main_launch(knobs, _blocks(workload, knobs), threads, 2 * 4 * threads)

@@ -63,7 +63,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     assert isinstance(workload.operation, NormalizeGroups)
     threads, walk = knobs["threads"], Walk.along(2, 3, knobs["width"])
     images, pixels, channels = workload.shape
-    constants = occupancy.launch_constants(knobs, threads, scratch=True)
+    constants = occupancy.launch_constants(threads, scratch=True)
     constants += input_constants(workload, walk) + defines(
         MODE="LAYER",
         EPSILON=float(workload.operation.epsilon),

@@ -57,7 +57,7 @@ default = occupancy.least_estimated(space, features)
 def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     threads, (walk, constants) = knobs["threads"], row_constants(workload, knobs["width"])
     input_band = knobs["band"] if _interleaves(workload.inputs[0]) else 1
-    constants += occupancy.launch_constants(knobs, threads, scratch=True)
+    constants += occupancy.launch_constants(threads, scratch=True)
     constants += defines(
         PARTS=knobs["parts"], BAND=knobs["band"], INPUT_BAND=input_band, TEAM=threads
     )

@@ -51,7 +51,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     source, threads = workload.inputs[0], knobs["threads"]
     walk = replace(_walk(workload), width=knobs["width"])
     rows, columns = walk.extents(workload.shape)
-    constants = occupancy.launch_constants(knobs, threads) + reduction_defines(workload)
+    constants = occupancy.launch_constants(threads) + reduction_defines(workload)
     constants += f"#define LOADED(stored) {loaded('stored', source.dtype)}\n"
     constants += defines(
         ROWS=rows,

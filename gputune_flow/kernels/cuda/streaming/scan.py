@@ -40,7 +40,7 @@ default = occupancy.least_estimated(space, features)
 def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     assert isinstance(workload.operation, Scan)
     threads, team = knobs["threads"], knobs["team"]
-    constants = occupancy.launch_constants(knobs, threads) + defines(
+    constants = occupancy.launch_constants(threads) + defines(
         TEAM=team, EXCLUSIVE=workload.operation.exclusive, REVERSE=workload.operation.reverse
     )
     blocks = ceil_div(math.prod(workload.shape[:-1]) * team, threads)

@@ -32,7 +32,7 @@ default = occupancy.least_estimated(space, features)
 def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     assert isinstance(workload.operation, Scatter)
     threads = knobs["threads"]
-    constants = occupancy.launch_constants(knobs, threads)
+    constants = occupancy.launch_constants(threads)
     constants += combination(workload.operation.mode, workload.result_type)
     constants += defines(DOWN_ROWS=workload.outputs[0].strides[-1] != 1)
     launch = occupancy.main_launch(knobs, ceil_div(math.prod(workload.shape), threads), threads)

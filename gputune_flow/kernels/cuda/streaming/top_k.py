@@ -40,7 +40,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     threads, slots, dtype = knobs["threads"], _slots(workload), workload.inputs[0].dtype
     rows, list_bytes = math.prod(workload.shape[:-1]), _ENTRY_BYTES * slots
     spills = list_bytes > _LARGEST_SHARED_LIST
-    constants = occupancy.launch_constants(knobs, threads, spills) + defines(
+    constants = occupancy.launch_constants(threads, spills) + defines(
         **{"KEY(value)": rank_key("(value)", dtype, workload.operation.largest)},
         KEY_BITS=32 if dtype.startswith("float") else 64,
         SLOTS=slots,

@@ -99,7 +99,7 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
             WEIGHT_TAP_OFFSET=axes_offset("tap", weights, range(3, rank + 1)),
             WEIGHT_ACCESS=Walk.along(0, rank + 1, walk.width).access(weights),
         )
-    constants += occupancy.launch_constants(knobs, knobs["threads"])
+    constants += occupancy.launch_constants(knobs["threads"])
     return Kernel(
         codegen.kernel_source(NAME, workload, walk, constants),
         (occupancy.main_launch(knobs, _blocks(workload, knobs), knobs["threads"]),),

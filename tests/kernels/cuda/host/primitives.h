@@ -98,6 +98,7 @@ void multiply_tile(Sum (&sums)[4], const unsigned (&a)[4], unsigned b0, unsigned
 
 inline void wait_for_previous_kernel() {}
 inline void let_next_kernel_start() {}
+inline unsigned shared_memory_bytes() { return 0; }  // it only says when to call that
 inline void prefetch_to_l2(const void*, unsigned) {}
 inline void announce_to_cluster() { arrive_at_cluster_barrier(); }
 inline void publish_to_cluster() { arrive_at_cluster_barrier(); }
