@@ -32,4 +32,4 @@ def _launch(launch: Launch, device: DeviceInfo, value: int) -> Launch:
         most_for_two = (device.fast_memory_bytes - RESERVED_SHARED_BYTES) // 2
         size = max(size, most_for_two + 1)
     size = ceil_div(size, MOMENTS) * MOMENTS + (value - USUAL_OVERLAP) % MOMENTS
-    return replace(launch, shared_bytes=min(size, device.fast_memory_bytes))
+    return replace(launch, shared_bytes=size) if size <= device.fast_memory_bytes else launch
