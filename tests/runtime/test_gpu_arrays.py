@@ -225,6 +225,34 @@ def test_the_last_runs_arrays_start_before_they_are_checked(tmp_path, target, ar
     assert events == ["check"]
 
 
+def test_numpy_arrays_of_the_last_runs_form_start_before_the_checks(tmp_path, target, monkeypatch):
+    if target == "cpu":  # or it has no use for a mailbox
+        monkeypatch.setattr(
+            "gputune_flow.devices.cpu.device.CpuDevice.pinned_address", Mock(return_value=None)
+        )
+    text = "g (float[n, m] x) => (float[n, m] y) { y = Softmax(x) }"
+    source = save_model(tmp_path / "m.onnx", text)
+    engine = load_engine(build(source, tmp_path / "m.gputune", target, shape=["x=4x6", "x=6x4"]))
+    model, calls = Model(engine), Mock()
+    calls.launch.side_effect = (runs := engine.streams[0][0]._from_host)._replay
+    calls.check.side_effect = model._feeds.read
+    monkeypatch.setattr(runs, "_replay", calls.launch)
+    monkeypatch.setattr(model._feeds, "read", calls.check)
+
+    def order_for(x):
+        model.run(None, {"x": normal(4, 6)})
+        calls.reset_mock()
+        assert_same(model.run(None, {"x": x}), truth(source, {"x": np.ascontiguousarray(x)}))
+        return [name for name, *_ in calls.mock_calls]
+
+    assert order_for(normal(4, 6, seed=1)) == order_for(normal(6, 4).T) == ["launch", "check"]
+    assert order_for(normal(6, 4)) == ["check"]
+    for feed in {"x": normal(4, 6), "other": normal(1)}, {"x": np.zeros((4, 6))}, {}:
+        model.run(None, {"x": normal(4, 6)})
+        with pytest.raises(BadInputError):
+            model.run(None, feed)
+
+
 @pytest.mark.parametrize("limit", [0, 1 << 20])
 def test_dropped_outputs_live_until_the_next_run_if_they_are_small(
     layers_model, tmp_path, target, arrays, monkeypatch, limit

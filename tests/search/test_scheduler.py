@@ -76,6 +76,15 @@ def test_a_longer_budget_buys_a_deeper_search():
     assert usual.seconds < Budget.of("cuda", 500, None, None).seconds < 120
 
 
+def test_short_kernels_leave_the_pass_in_the_whole_model_half_of_a_long_budget():
+    def search_seconds(target, seconds, size):
+        tasks = [Task(matmul("fp16", size, size, size), count=12)]
+        return Budget.of(target, 1, seconds, None).search_seconds(target, tasks)
+
+    assert [search_seconds("cuda", seconds, 256) for seconds in (10, 20, 60)] == [8.5, 13, 30]
+    assert search_seconds("cuda", 60, 4096) == search_seconds("cpu", 60, 256) == 51
+
+
 @pytest.mark.parametrize(("least_trials", "expected"), [(0, range(4, 12)), (30, range(30, 32))])
 def test_no_task_stalls_before_the_least_trials(least_trials, expected):
     search = TaskSearch(Task(matmul("fp16", 512, 512, 512)), DEVICE, 0)

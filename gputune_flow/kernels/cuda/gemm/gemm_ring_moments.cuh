@@ -33,6 +33,7 @@ class SlabMoments {
   // The order of a line's chunks does not matter, so neighbouring rows take other banks.
   DEVICE void add_slab(const char* slab) {
     add_chunks();
+    pin_register(sums[0]);  // releasing a stage waits for no load, so its chunks must be in use
 #pragma unroll
     for (int i = 0; i < CHUNKS; ++i) {
       const int offset = row * LINE_BYTES + (CHUNKS * member + (i ^ row % CHUNKS)) * 16;
