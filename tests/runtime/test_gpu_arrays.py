@@ -227,9 +227,7 @@ def test_the_last_runs_arrays_start_before_they_are_checked(tmp_path, target, ar
 
 def test_numpy_arrays_of_the_last_runs_form_start_before_the_checks(tmp_path, target, monkeypatch):
     if target == "cpu":  # or it has no use for a mailbox
-        monkeypatch.setattr(
-            "gputune_flow.devices.cpu.device.CpuDevice.pinned_address", Mock(return_value=None)
-        )
+        monkeypatch.setattr(CpuDevice, "pinned_address", Mock(return_value=None))
     text = "g (float[n, m] x) => (float[n, m] y) { y = Softmax(x) }"
     source = save_model(tmp_path / "m.onnx", text)
     engine = load_engine(build(source, tmp_path / "m.gputune", target, shape=["x=4x6", "x=6x4"]))
