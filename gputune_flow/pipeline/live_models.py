@@ -32,7 +32,8 @@ class LiveModels(ExitStack):
         super().__init__()
         self.device = open_device(spec).info
         self._extracted, self._spec = extracted, spec
-        self._improved: dict[Bucket, Configs] = {}
+        self.last_passes: dict[Bucket, PassResult] = {}  # of those that made a trial
+        self.trials = 0  # of all passes
         self.rankings = cache(self._rankings)
 
     def load(self, bucket: Bucket, configs: Configs, seed: int) -> LiveModel | None:
@@ -61,9 +62,12 @@ class LiveModels(ExitStack):
         self, bucket: Bucket, model: LiveModel, start: Configs, resumed: Configs, deadline: float
     ) -> PassResult:
         """A pass in the whole model. It goes on from this bucket's last one, if there was one."""
-        resumed = self._improved.get(bucket, resumed)
+        if last := self.last_passes.get(bucket):
+            resumed = last.configs
         result = whole_model_pass(model, start, resumed, self.rankings(bucket), deadline)
-        self._improved[bucket] = result.configs
+        if result.trials:
+            self.last_passes[bucket] = result
+        self.trials += result.trials
         return result
 
     @cached_property

@@ -31,11 +31,12 @@ def rearrange(
     if stored:
         decided = list(map(Rearrangement.model_validate, stored.details["decided"]))
         return extracted.rearranged(_taken(decided)), decided
-    judge = _Judge(models, options, deadline)
+    judge = _Judge(models, options, deadline, undecided=len(extracted.offers))
     holder, decided = extracted.rearranged(frozenset()), []
     for name in sorted(extracted.offers):
         challenger = extracted.rearranged(_taken(decided) | {name})
         decided.append(judge.decide(name, holder, challenger))
+        judge.undecided -= 1
         holder = challenger if decided[-1].is_taken else holder
     if options and judge.is_sure:  # or else a later run makes up for it
         memory.keep({}, decided=[each.model_dump() for each in decided])
@@ -51,6 +52,7 @@ class _Judge:
     models: LiveModels
     options: TuningOptions | None
     deadline: float
+    undecided: int
     is_sure: bool = field(default=True, init=False)
 
     def decide(self, name: str, holder: Extracted, challenger: Extracted) -> Rearrangement:
@@ -74,7 +76,8 @@ class _Judge:
         return timed or guess
 
     def _duel(self, name: str, holder: Extracted, challenger: Extracted) -> Rearrangement | None:
-        share = (self.deadline - time.monotonic()) / (2 + 2 * len(holder.offers))
+        # Two passes for each decision, and as long as two for the form that is left.
+        share = (self.deadline - time.monotonic()) / (2 + 2 * self.undecided)
         seconds = share if share > SHORTEST_PASS and len(holder.buckets) == 1 else 0.0
         try:
             first = self._timer(holder, seconds)

@@ -73,7 +73,7 @@ def refine(
         extracted,
         alone,
         choices,
-        new_trials=sum(result.trials for result in results.values()),
+        new_trials=models.trials,
         seconds=time.monotonic() - started,
         before_ms=sum(1e3 * share * (x.before_seconds or 0) for share, x in timed) or None,
         after_ms=sum(1e3 * share * (x.after_seconds or 0) for share, x in timed) or None,
@@ -101,23 +101,22 @@ class _Chooser:
         unmeasured = known or PassResult(start, 0, None, None)
         if options is None or (known and not options.keep_searching):
             return unmeasured
-        result = self._measure(bucket, start, unmeasured.configs, options.seed, deadline)
-        if result is None or not result.trials:  # not stored, so that a later run makes up for it
-            return unmeasured
+        self._improve(bucket, start, unmeasured.configs, options.seed, deadline)
+        # With no time left for a pass here, there may be one that judged a rearrangement.
+        if (result := self.models.last_passes.get(bucket)) is None:
+            return unmeasured  # not stored, so that a later run makes up for it
         before, after = result.before_seconds, result.after_seconds
         memory.keep(_changes(result.configs, alone), before=before, after=after)
         return result
 
-    def _measure(
+    def _improve(
         self, bucket: Bucket, start: Configs, resumed: Configs, seed: int, deadline: float
-    ) -> PassResult | None:
+    ) -> None:
         if time.monotonic() >= deadline:
-            return None
-        if not has_alternatives(start, self.models.rankings(bucket)):
-            return None
-        if (model := self.models.load(bucket, start, seed)) is None:
-            return None
-        return self.models.improve(bucket, model, start, resumed, deadline)
+            return
+        is_open = has_alternatives(start, self.models.rankings(bucket))
+        if is_open and (model := self.models.load(bucket, start, seed)):
+            self.models.improve(bucket, model, start, resumed, deadline)
 
 
 def _changes(configs: Configs, alone: Configs) -> dict[str, Config]:

@@ -1,3 +1,4 @@
+import time
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ from gputune_flow.pipeline import rearrange
 from gputune_flow.pipeline.build_run import run_build
 from gputune_flow.pipeline.refine import refine
 from gputune_flow.plan.duel import DuelResult
+from gputune_flow.plan.whole_model_pass import PassResult
 from gputune_flow.report import to_markdown
 from tests.graph.builder import Builder, assert_close
 from tests.pipeline.test_refine import OPTIONS, SPEC, empty_store, outputs_of, record  # noqa: F401
@@ -56,6 +58,24 @@ def test_a_close_call_is_timed_once_and_holds_for_a_retrained_model(tmp_path, mo
     for options in (OPTIONS, None):
         assert refine(retrained, SPEC, options, 60).rearrangements == refined.rearrangements
     assert decision(refine(retrained, SPEC, TuningOptions(retune=True), 60)) == (False, "records")
+
+
+def test_each_form_gets_a_quarter_of_the_time_and_the_winner_keeps_what_it_found(
+    tmp_path, monkeypatch
+):
+    def short_pass(model, start, resumed, rankings, deadline):
+        seconds.append(deadline - time.monotonic())
+        return PassResult(dict(start), 7, 2e-3, len(seconds) * 5e-4)
+
+    seconds = []
+    monkeypatch.setattr("gputune_flow.plan.live_model.overlap_values", lambda device: (0,))
+    monkeypatch.setattr("gputune_flow.pipeline.live_models.whole_model_pass", short_pass)
+    monkeypatch.setattr(rearrange, "duel", lambda *_: DuelResult(2, 1, challenger_wins=True))
+    extracted, *_ = decoder(tmp_path / "m.onnx")
+    record_both(extracted, 1.0)  # one config for each task, so no further pass follows
+    refined = refine(extracted, SPEC, OPTIONS, 4000)
+    assert seconds == pytest.approx([1000, 1000], rel=0.1)
+    assert (refined.new_trials, refined.before_ms, refined.after_ms) == (14, 2.0, 1.0)
 
 
 @pytest.mark.parametrize(
