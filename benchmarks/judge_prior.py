@@ -62,7 +62,8 @@ def main() -> None:
     print("| Network | Tasks | Default | Random pick | The prior's pick | Rank correlation |")
     print(f"{'| --- ' * 6}|")
     for name, own in (networks | {"All": tested}).items():
-        print(line(name, own, model))
+        if own:
+            print(line(name, own, model))
 
 
 if __name__ == "__main__":
