@@ -13,6 +13,7 @@ from gputune_flow.workloads import Config
 OVERLAP = "overlap"
 MOST_RUNNERS_UP = 12
 MOST_SLOWDOWN = 1.3  # a config that is slower than this alone does not win in the model
+_DRAWN_SHARES = {"rest": 0.45, "both": 0.25, "overlap": 0.3}  # by what changes in a config
 
 Ranking = Sequence[tuple[Config, float]]  # with its seconds alone, the fastest first
 
@@ -90,10 +91,9 @@ class DrawnChanges:
         return sum(self._weights[key] for key in change) / sum(self._weights.values())
 
     def _other(self, key: str, own: Config) -> Config:
-        """Mostly, only the overlap changes, or only the rest."""
         draw, overlap = self._random, own.knobs[OVERLAP]
         is_ready = partial(self._model.library.is_compiled, self._model.workloads[key])
-        kind = draw.random()
-        if kind < 0.7:
+        (kind,) = draw.choices(list(_DRAWN_SHARES), list(_DRAWN_SHARES.values()))
+        if kind != "overlap":
             own = draw.choice([*filter(is_ready, self._options[key])] or [own])
-        return with_overlap(own, draw.choice(self._model.overlaps) if kind > 0.45 else overlap)
+        return with_overlap(own, draw.choice(self._model.overlaps) if kind != "rest" else overlap)
