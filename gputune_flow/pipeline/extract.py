@@ -44,6 +44,8 @@ class Extracted:
     notes: tuple[str, ...]  # for the user to read; the source's own are among them
     # Until `fastest` has chosen, `buckets` are in floats, and these in each quantised precision.
     rivals: Mapping[Precision, tuple[Bucket, ...]] = field(default_factory=dict)
+    # By rearrangements: the search and the choice among them ask for the same ones.
+    _forms: dict[frozenset[str], tuple[Bucket, ...]] = field(default_factory=dict, init=False)
 
     @cached_property
     def tasks(self) -> tuple[Task, ...]:
@@ -73,18 +75,10 @@ class Extracted:
         mix = replace(self.mix, rearrangements=names)
         if names == (self.mix.rearrangements or frozenset()):
             return replace(self, mix=mix)
-        is_ready = names and names == self.offers
-        buckets = self._all_rearranged if is_ready else self._lowered_with(names)
-        return replace(self, mix=mix, buckets=buckets)
-
-    @cached_property
-    def _all_rearranged(self) -> tuple[Bucket, ...]:
-        return self._lowered_with(self.offers)
-
-    def _lowered_with(self, names: frozenset[str]) -> tuple[Bucket, ...]:
-        lowered = lower_buckets(self.source, self.target, replace(self.mix, rearrangements=names))
-        pairs = zip(self.buckets, lowered, strict=True)
-        return tuple(replace(own, program=other.program) for own, other in pairs)
+        if names not in self._forms:
+            pairs = zip(self.buckets, lower_buckets(self.source, self.target, mix), strict=True)
+            self._forms[names] = tuple(replace(own, program=other.program) for own, other in pairs)
+        return replace(self, mix=mix, buckets=self._forms[names])
 
     def in_mix(self, mix: Mix) -> "Extracted":
         buckets = self.buckets if mix == self.mix else lower_buckets(self.source, self.target, mix)

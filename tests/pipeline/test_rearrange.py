@@ -96,7 +96,7 @@ def test_only_a_likely_gain_is_tuned_or_taken_with_no_records(tmp_path, channels
     assert decision(refine(extracted, SPEC, None, 0)) == (is_taken, "sizes")
     tuned = {task.workload for task in extracted.tasks}
     assert tuned >= set(extracted.programs[0].workloads)
-    assert (tuned >= set(extracted.rearranged({NAME}).programs[0].workloads)) == is_taken
+    assert (tuned >= set(extracted.rearranged(frozenset({NAME})).programs[0].workloads)) == is_taken
 
 
 def test_a_search_times_a_likely_gain_whose_tasks_have_no_records(tmp_path, monkeypatch):
@@ -108,7 +108,7 @@ def test_a_search_times_a_likely_gain_whose_tasks_have_no_records(tmp_path, monk
 
 def test_tuning_both_forms_does_not_count_the_weights_twice(tmp_path):
     extracted, *_ = decoder(tmp_path / "m.onnx", 128, 48)
-    forms = (extracted.rearranged(frozenset()), extracted, extracted.rearranged({NAME}))
+    forms = (extracted.rearranged(frozenset()), extracted, extracted.rearranged(frozenset({NAME})))
     plain, both, rearranged = (sum(task.weight_bytes for task in x.tasks) for x in forms)
     assert both == pytest.approx((plain + rearranged) / 2, abs=4)
 
