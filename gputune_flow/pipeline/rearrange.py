@@ -31,12 +31,12 @@ def rearrange(
     if stored:
         decided = list(map(Rearrangement.model_validate, stored.details["decided"]))
         return extracted.rearranged(_taken(decided)), decided
-    judge = _Judge(models, options, deadline, undecided=len(extracted.offers))
+    judge = _Judge(models, options, deadline)
     holder, decided = extracted.rearranged(frozenset()), []
     for name in sorted(extracted.offers):
         challenger = extracted.rearranged(_taken(decided) | {name})
-        decided.append(judge.decide(name, holder, challenger))
-        judge.undecided -= 1
+        undecided = len(extracted.offers) - len(decided)
+        decided.append(judge.decide(name, holder, challenger, undecided))
         holder = challenger if decided[-1].is_taken else holder
     if options and judge.is_sure:  # or else a later run makes up for it
         memory.keep({}, decided=[each.model_dump() for each in decided])
@@ -52,10 +52,11 @@ class _Judge:
     models: LiveModels
     options: TuningOptions | None
     deadline: float
-    undecided: int
     is_sure: bool = field(default=True, init=False)
 
-    def decide(self, name: str, holder: Extracted, challenger: Extracted) -> Rearrangement:
+    def decide(
+        self, name: str, holder: Extracted, challenger: Extracted, undecided: int
+    ) -> Rearrangement:
         tasks = distinct_tasks((*holder.buckets, *challenger.buckets))
         failing = unworkable_tasks(tasks, self.models.device).keys()
         if failing - {task.workload.key for task in holder.tasks}:
@@ -71,13 +72,15 @@ class _Judge:
             gain = rough_gain(holder.buckets, challenger.buckets, holder.target)
             guess = Rearrangement(name=name, is_taken=gain > _CLEAR_GAIN, gain=gain, basis="sizes")
             is_close = gain > WORTH_TUNING
-        timed = self._duel(name, holder, challenger) if is_close else None
+        timed = self._duel(name, holder, challenger, undecided) if is_close else None
         self.is_sure &= bool(timed) or not is_close
         return timed or guess
 
-    def _duel(self, name: str, holder: Extracted, challenger: Extracted) -> Rearrangement | None:
+    def _duel(
+        self, name: str, holder: Extracted, challenger: Extracted, undecided: int
+    ) -> Rearrangement | None:
         # Two passes for each decision, and as long as two for the form that is left.
-        share = (self.deadline - time.monotonic()) / (2 + 2 * self.undecided)
+        share = (self.deadline - time.monotonic()) / (2 + 2 * undecided)
         seconds = share if share > SHORTEST_PASS and len(holder.buckets) == 1 else 0.0
         try:
             first = self._timer(holder, seconds)
