@@ -15,7 +15,7 @@ from gputune_flow.graph.buckets import Bucket, distinct_tasks, lower_buckets, ro
 from gputune_flow.graph.lowering import lower
 from gputune_flow.graph.mix import Mix
 from gputune_flow.graph.program import KernelStep, Program
-from gputune_flow.graph.rearrangements import WITH_WINDOW
+from gputune_flow.graph.rearrangements import TAKING_IN
 from gputune_flow.options import ModelOptions
 from gputune_flow.source import SourceModel, Variant, load_source, user_inputs
 from gputune_flow.source.calibration import (
@@ -54,8 +54,8 @@ class Extracted:
         return tuple(distinct_tasks(replace(x, share=x.share / len(forms)) for x in chain(*forms)))
 
     def _promising_forms(self) -> Iterator[tuple[Bucket, ...]]:
-        """With all rearrangements, and with the one alone whose tasks the others may change."""
-        choices = (self.offers, self.offers & {WITH_WINDOW})
+        """With all rearrangements, and with only those whose tasks the others may change."""
+        choices = (self.offers, self.offers & TAKING_IN)
         known = {task.workload for task in distinct_tasks(self.buckets)}
         for names in dict.fromkeys(filter(None, choices)):
             form = self.rearranged(names).buckets

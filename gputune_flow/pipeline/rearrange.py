@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from gputune_flow.errors import CompileError, DeviceError
 from gputune_flow.graph.buckets import distinct_tasks, rough_gain
+from gputune_flow.graph.rearrangements import in_deciding_order
 from gputune_flow.options import TuningOptions
 from gputune_flow.pipeline.extract import WORTH_TUNING, Extracted
 from gputune_flow.pipeline.live_models import SHORTEST_PASS, LiveModels
@@ -33,7 +34,7 @@ def rearrange(
         return extracted.rearranged(_taken(decided)), decided
     judge = _Judge(models, options, deadline)
     holder, decided = extracted.rearranged(frozenset()), []
-    for name in sorted(extracted.offers):
+    for name in in_deciding_order(extracted.offers):
         challenger = extracted.rearranged(_taken(decided) | {name})
         undecided = len(extracted.offers) - len(decided)
         decided.append(judge.decide(name, holder, challenger, undecided))

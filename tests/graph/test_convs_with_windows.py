@@ -2,11 +2,10 @@ import numpy as np
 import onnx
 import pytest
 
-from gputune_flow.graph import rearrangements
 from gputune_flow.graph.buckets import distinct_tasks
 from gputune_flow.graph.lowering import lower
 from gputune_flow.graph.mix import Mix
-from gputune_flow.graph.rearrangements import WITH_WINDOW
+from gputune_flow.graph.rearrangements import in_deciding_order
 from gputune_flow.options import ModelOptions
 from gputune_flow.pipeline.extract import extract
 from gputune_flow.search.similarity import product_sizes, similarity_graph
@@ -16,6 +15,7 @@ from tests.graph.interpreter import interpret
 from tests.graph.test_rearrangements import CHAINED, both_ways
 from tests.kernels.cuda.host_gpu import CARDS, outputs_on_host
 
+WITH_WINDOW = "a conv and its depthwise conv or pool as one"
 PAIR = "conv_then_window"
 ACTIVATIONS = {
     "none": lambda g, x: x,
@@ -135,7 +135,7 @@ def test_the_search_has_the_tasks_of_each_decision(tmp_path):
     g = Builder()
     path = g.save(tmp_path / "m.onnx", inverted_residuals(g, (8, 16, 8)))
     extracted = extract(ModelOptions(model=str(path), target="cuda", precision="fp16"))
-    assert min(WITH_WINDOW, *rearrangements.AFTER_BATCH_NORM) == WITH_WINDOW
+    assert in_deciding_order(extracted.offers) == [WITH_WINDOW, CHAINED]
     tuned = {task.workload for task in extracted.tasks}
     for names in ((), (WITH_WINDOW,), (WITH_WINDOW, CHAINED)):
         form = extracted.rearranged(frozenset(names))

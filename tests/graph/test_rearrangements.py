@@ -3,6 +3,7 @@ import random
 import numpy as np
 import pytest
 
+from gputune_flow.graph import rearrangements
 from gputune_flow.graph.lowering import lower
 from gputune_flow.graph.mix import Mix
 from tests.graph.builder import TOLERANCES, Builder, assert_close, kinds
@@ -196,3 +197,9 @@ def test_drawn_graphs_are_right_with_all_that_they_offer(seed):
     everything = Mix("tf32", rearrangements={EARLY, REPEATS, SUMMED, CHAINED, SIBLINGS})
     program = lower(g.variant(*outputs).model, "cuda", everything)
     assert_close(interpret(program, g.feeds), [x.array for x in outputs], TOLERANCES["fp32"])
+
+
+def test_those_that_take_in_others_are_decided_early_whatever_their_names():
+    first = ["1x1 convs before enlarging", *rearrangements.TAKING_IN]
+    rest = ["1 that sorts first", *sorted(rearrangements.AFTER_BATCH_NORM)]
+    assert rearrangements.in_deciding_order({*rest, *first}) == first + rest

@@ -32,8 +32,9 @@ def _at_each_node(rule: NodeRule, flow: Dataflow) -> Callable[[], Dataflow] | No
 
 
 # Records and reports hold these names.
+_BEFORE_ENLARGING = "1x1 convs before enlarging"
 AROUND_RESIZES: dict[str, Rule] = {
-    "1x1 convs before enlarging": partial(_at_each_node, convolve_before_enlarging),
+    _BEFORE_ENLARGING: partial(_at_each_node, convolve_before_enlarging),
     "convs without repeated pixels": partial(_at_each_node, convolve_without_repeats),
 }
 AFTER_BATCH_NORM: dict[str, Rule] = {
@@ -42,9 +43,17 @@ AFTER_BATCH_NORM: dict[str, Rule] = {
     "sibling convs as one": convolve_siblings,
     "gated halves as two matmuls": partial(_at_each_node, multiply_by_halves),
 }
-# It takes in convs that the others make. Its name sorts before theirs, so it is decided first.
-WITH_WINDOW = "a conv and its depthwise conv or pool as one"
-AFTER_ALL_PASSES: dict[str, Rule] = {WITH_WINDOW: partial(_at_each_node, convolve_under_window)}
+AFTER_ALL_PASSES: dict[str, Rule] = {
+    "a conv and its depthwise conv or pool as one": partial(_at_each_node, convolve_under_window),
+}
+# These take in what the others make, so their tasks depend on which of those are chosen.
+TAKING_IN = frozenset(AFTER_ALL_PASSES)
+_DECIDED_FIRST = (_BEFORE_ENLARGING, *AFTER_ALL_PASSES)
+
+
+def in_deciding_order(names: Collection[str]) -> list[str]:
+    first = [name for name in _DECIDED_FIRST if name in names]
+    return first + sorted(name for name in names if name not in first)
 
 
 def with_moments(dtype: str) -> dict[str, Rule]:
