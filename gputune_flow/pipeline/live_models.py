@@ -1,7 +1,7 @@
 """Buckets on the device, for the stages that measure in the whole model."""
 
 from contextlib import ExitStack
-from functools import cache, cached_property
+from functools import cached_property
 
 from gputune_flow.bundle.memory_blobs import MemoryBlobs
 from gputune_flow.devices.device import open_device
@@ -16,7 +16,7 @@ from gputune_flow.plan.planner import Configs
 from gputune_flow.plan.whole_model_pass import PassResult, whole_model_pass
 from gputune_flow.runtime.device_assets import DeviceAssets
 from gputune_flow.runtime.segment import SegmentError
-from gputune_flow.search.results import ranked_configs
+from gputune_flow.search.results import Results
 from gputune_flow.source import user_inputs
 from gputune_flow.source.inputs import inputs_at
 from gputune_flow.source.shapes.box import volume
@@ -28,13 +28,12 @@ SHORTEST_PASS = 2.0  # seconds; with less, loading the bucket would take most of
 class LiveModels(ExitStack):
     """All use one copy of the weights and binaries."""
 
-    def __init__(self, extracted: Extracted, spec: DeviceSpec) -> None:
+    def __init__(self, extracted: Extracted, spec: DeviceSpec, results: Results) -> None:
         super().__init__()
-        self.device = open_device(spec).info
+        self.results = results
         self._extracted, self._spec = extracted, spec
         self.last_passes: dict[Bucket, PassResult] = {}  # of those that made a trial
         self.trials = 0  # of all passes
-        self.rankings = cache(self._rankings)
 
     def load(self, bucket: Bucket, configs: Configs, seed: int) -> LiveModel | None:
         """At the bucket's middle size. None if a segment fails: the build moves or reports that."""
@@ -47,11 +46,12 @@ class LiveModels(ExitStack):
         except (SegmentError, SessionError):
             return None
 
-    def _rankings(self, bucket: Bucket) -> dict[str, Ranking]:
+    def rankings(self, bucket: Bucket) -> dict[str, Ranking]:
         """By workload key, the heaviest task first."""
         tasks = distinct_tasks([bucket])
+        histories = self.results.histories(tasks)
         ranked = {
-            task: [(each.config, each.seconds) for each in ranked_configs(task, self.device)]
+            task: [(each.config, each.seconds) for each in histories[task.workload.key].ranked()]
             for task in tasks
         }
         weights = {task: task.count * each[0][1] for task, each in ranked.items() if each}
@@ -72,6 +72,7 @@ class LiveModels(ExitStack):
 
     @cached_property
     def _shared(self) -> tuple[KernelLibrary, DeviceAssets]:
-        pool = self.enter_context(CompilePool(self._spec.target, self.device.architecture))
-        library = KernelLibrary(self.device, pool, MemoryBlobs())
+        device = self.results.device
+        pool = self.enter_context(CompilePool(self._spec.target, device.architecture))
+        library = KernelLibrary(device, pool, MemoryBlobs())
         return library, DeviceAssets(open_device(self._spec), library.blobs)

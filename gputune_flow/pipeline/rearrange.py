@@ -14,7 +14,6 @@ from gputune_flow.pipeline.stored_choices import StoredChoice, structure_of
 from gputune_flow.plan.duel import Timer, duel
 from gputune_flow.report.model import Rearrangement
 from gputune_flow.search.history import digest
-from gputune_flow.search.results import best_seconds, starting_configs, unworkable_tasks
 
 # As ratios of the whole latency. Kernels that were timed alone miss the caches and overlaps.
 _CLEAR_LOSS, _LIKELY_GAIN, _CLEAR_GAIN = 0.97, 1.03, 1.10
@@ -27,7 +26,7 @@ def rearrange(
     if not extracted.offers:
         return extracted, []
     structure = digest(structure_of(x, "rearrangements") for x in extracted.programs)
-    memory = StoredChoice(structure, extracted.tasks, models.device)
+    memory = StoredChoice(structure, extracted.tasks, models.results)
     stored = None if options and options.keep_searching else memory.recall(options)
     if stored:
         decided = list(map(Rearrangement.model_validate, stored.details["decided"]))
@@ -59,10 +58,10 @@ class _Judge:
         self, name: str, holder: Extracted, challenger: Extracted, undecided: int
     ) -> Rearrangement:
         tasks = distinct_tasks((*holder.buckets, *challenger.buckets))
-        failing = unworkable_tasks(tasks, self.models.device).keys()
+        failing = self.models.results.unworkable_tasks(tasks).keys()
         if failing - {task.workload.key for task in holder.tasks}:
             return Rearrangement(name=name, is_taken=False, gain=None, basis="records")
-        seconds = best_seconds(tasks, self.models.device)
+        seconds = self.models.results.best_seconds(tasks)
         if len(seconds) == len(tasks):
             gain = _recorded(holder, seconds) / _recorded(challenger, seconds)
             guess = Rearrangement(
@@ -104,7 +103,7 @@ class _Judge:
         for bucket in dict.fromkeys((every[0], every[len(every) // 2], every[-1])):
             if self.options is None or time.monotonic() >= self.deadline:
                 return None
-            configs = starting_configs(distinct_tasks([bucket]), self.models.device)
+            configs = self.models.results.starting_configs(distinct_tasks([bucket]))
             if (model := self.models.load(bucket, configs, self.options.seed)) is None:
                 return None
             if seconds and model.overlaps:

@@ -20,9 +20,9 @@ from gputune_flow.plan.whole_model_pass import PassResult
 from gputune_flow.report.model import Rearrangement
 from gputune_flow.search.budget import SEARCH_SHARE
 from gputune_flow.search.exact_checks import check_untried_codes
-from gputune_flow.search.results import starting_configs, unworkable_tasks
+from gputune_flow.search.results import Results
 from gputune_flow.source import Variant
-from gputune_flow.workloads import Config, DeviceInfo, DeviceSpec
+from gputune_flow.workloads import Config, DeviceSpec
 
 
 @dataclass(frozen=True)
@@ -53,22 +53,22 @@ def refine(
     Choices are stored, and reused until the records change. With no options, none is measured.
     """
     started = time.monotonic()
-    device = open_device(spec).info
-    check_untried_codes(extracted.tasks, spec, device)
-    results = {}
-    with LiveModels(extracted, spec) as models:
+    results = Results(open_device(spec).info)
+    check_untried_codes(extracted.tasks, spec, results)
+    passes = {}
+    with LiveModels(extracted, spec, results) as models:
         extracted, rearrangements = rearrange(extracted, models, tuning_options, started + seconds)
-        extracted = _without_unworkable_tasks(extracted, device)
-        alone = starting_configs(extracted.tasks, device)
-        chooser = _Chooser(extracted, device, models)
+        extracted = _without_unworkable_tasks(extracted, results)
+        alone = results.starting_configs(extracted.tasks)
+        chooser = _Chooser(extracted, models)
         pending = sorted(extracted.buckets, key=lambda x: -x.share * x.rough_seconds)
         for done, bucket in enumerate(pending):
             now = time.monotonic()
             left = started + seconds - now
             deadline = now + min(left, max(left / (len(pending) - done), SHORTEST_PASS))
-            results[bucket] = chooser.choose(bucket, alone, tuning_options, deadline)
-    choices = {bucket: _changes(result.configs, alone) for bucket, result in results.items()}
-    timed = [(x.share, each) for x, each in results.items() if each.before_seconds]
+            passes[bucket] = chooser.choose(bucket, alone, tuning_options, deadline)
+    choices = {bucket: _changes(result.configs, alone) for bucket, result in passes.items()}
+    timed = [(x.share, each) for x, each in passes.items() if each.before_seconds]
     return Refined(
         extracted,
         alone,
@@ -84,7 +84,6 @@ def refine(
 @dataclass
 class _Chooser:
     extracted: Extracted
-    device: DeviceInfo
     models: LiveModels
 
     def choose(
@@ -94,7 +93,7 @@ class _Chooser:
         start = {task.workload.key: alone[task.workload.key] for task in tasks}
         mix = self.extracted.mix
         structure = structure_of(bucket.program, mix.other_layers or mix.floats)
-        memory, known = StoredChoice(structure, tasks, self.device), None
+        memory, known = StoredChoice(structure, tasks, self.models.results), None
         if stored := memory.recall(options):
             details = stored.details
             known = PassResult(start | stored.configs, 0, details["before"], details["after"])
@@ -123,11 +122,11 @@ def _changes(configs: Configs, alone: Configs) -> dict[str, Config]:
     return {key: config for key, config in configs.items() if config != alone.get(key)}
 
 
-def _without_unworkable_tasks(extracted: Extracted, device: DeviceInfo) -> Extracted:
+def _without_unworkable_tasks(extracted: Extracted, results: Results) -> Extracted:
     """Lowers the model again, with the nodes of such tasks left to ONNX Runtime."""
     source = extracted.source
     refused: dict[Variant, dict[str, str]] = {variant: {} for variant in source.variants}
-    while unworkable := unworkable_tasks(extracted.tasks, device):
+    while unworkable := results.unworkable_tasks(extracted.tasks):
         count = sum(map(len, refused.values()))
         for bucket in extracted.buckets:
             for step in bucket.program.steps:

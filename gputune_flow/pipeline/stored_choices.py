@@ -9,14 +9,14 @@ from gputune_flow.graph.program import KernelStep, Program
 from gputune_flow.options import TuningOptions
 from gputune_flow.records.entries import ModelChoice
 from gputune_flow.records.store import open_store
-from gputune_flow.search.results import records_basis
-from gputune_flow.workloads import Config, DeviceInfo, Task
+from gputune_flow.search.results import Results
+from gputune_flow.workloads import Config, Task
 
 
 class StoredChoice:
-    def __init__(self, structure: str, tasks: Sequence[Task], device: DeviceInfo) -> None:
-        self._structure, self._device = structure, device
-        self._basis = records_basis(tasks, device)
+    def __init__(self, structure: str, tasks: Sequence[Task], results: Results) -> None:
+        self._structure, self._device = structure, results.device
+        self._basis = results.basis(tasks)
 
     def recall(self, options: TuningOptions | None) -> ModelChoice | None:
         if options and options.retune:

@@ -13,19 +13,19 @@ from gputune_flow.measure.device_process import DeviceFaultError
 from gputune_flow.measure.jobs import Job
 from gputune_flow.measure.runner import Runner
 from gputune_flow.records.store import open_store
-from gputune_flow.search.history import History, environment, load_histories
+from gputune_flow.search.history import History, environment
 from gputune_flow.search.ledger import Ledger
-from gputune_flow.search.results import best_configs
+from gputune_flow.search.results import Results
 from gputune_flow.search.shard import weights_are_cold
-from gputune_flow.workloads import Config, DeviceInfo, DeviceSpec, Task
+from gputune_flow.workloads import Config, DeviceSpec, Task
 
 
-def check_untried_codes(tasks: Sequence[Task], spec: DeviceSpec, device: DeviceInfo) -> None:
-    """Tries the usual pick, then each template's default. The results become records."""
+def check_untried_codes(tasks: Sequence[Task], spec: DeviceSpec, results: Results) -> None:
+    """Tries the usual pick, then each template's default. The trials become records."""
     coded = [task for task in tasks if task.workload.has_codes]
-    workloads, picks = [task.workload for task in coded], best_configs(coded, device)
+    workloads, device = [task.workload for task in coded], results.device
+    histories, picks = results.histories(coded), results.best_configs(coded)
     with open_store() as store:
-        histories = load_histories(store, workloads, device)
         cold = weights_are_cold(sum(task.weight_bytes for task in tasks), device)
         jobs = {key: _jobs(history, picks.get(key), cold) for key, history in histories.items()}
         first = [job for each in jobs.values() if (job := next(each, None))]

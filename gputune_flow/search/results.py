@@ -1,6 +1,7 @@
 """Read what tuning has found."""
 
 from collections.abc import Sequence
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from gputune_flow.kernels.catalog import default_config
 from gputune_flow.records.store import open_store
 from gputune_flow.search.cost_model import CostModel, fit
 from gputune_flow.search.experience import Experience
-from gputune_flow.search.history import History, Measured, digest, load_histories
+from gputune_flow.search.history import History, digest, load_histories
 from gputune_flow.search.space import Space
 from gputune_flow.workloads import Config, DeviceInfo, Task
 
@@ -16,60 +17,68 @@ from gputune_flow.workloads import Config, DeviceInfo, Task
 LEAST_PREDICTED_GAIN = 0.04
 
 
-def best_configs(tasks: Sequence[Task], device_info: DeviceInfo) -> dict[str, Config]:
-    """By workload key: the best result, or else the cost model's pick. Others take the default."""
-    with open_store() as store:
-        histories = load_histories(store, (task.workload for task in tasks), device_info)
-        best = {key: ranked[0].config for key, x in histories.items() if (ranked := x.ranked())}
-        untried = [history for history in histories.values() if not history.results]
-        model = fit(Experience.load(store, device_info.target).training_sets()) if untried else None
-    if model:
-        picks = {history.workload.key: _predicted_best(model, history) for history in untried}
-        best |= {key: config for key, config in picks.items() if config}
-    return best
+class Results:
+    """Of one device. It reads each task once and trains at most once, so it misses later trials.
+
+    Make one for a stage, and do not keep it.
+    """
+
+    def __init__(self, device: DeviceInfo) -> None:
+        self.device = device
+        self._histories: dict[str, History] = {}
+        self._picks: dict[str, Config | None] = {}
+        self._default = cache(partial(default_config, device=device))  # it may rank a whole space
+
+    def histories(self, tasks: Sequence[Task]) -> dict[str, History]:
+        """By workload key. What a ledger records in them counts here too."""
+        if unread := [x.workload for x in tasks if x.workload.key not in self._histories]:
+            with open_store() as store:
+                self._histories |= load_histories(store, unread, self.device)
+        return {task.workload.key: self._histories[task.workload.key] for task in tasks}
+
+    def best_configs(self, tasks: Sequence[Task]) -> dict[str, Config]:
+        """By workload key: the best result, or else the cost model's pick, if it has one."""
+        return {key: best for key, x in self.histories(tasks).items() if (best := self._best(x))}
+
+    def starting_configs(self, tasks: Sequence[Task]) -> dict[str, Config]:
+        """The same, with the defaults filled in."""
+        best, workloads = self.best_configs(tasks), (task.workload for task in tasks)
+        return {x.key: best.get(x.key) or self._default(x) for x in workloads}
+
+    def best_seconds(self, tasks: Sequence[Task]) -> dict[str, float]:
+        """By workload key, for those that have a result."""
+        histories = self.histories(tasks)
+        return {key: ranked[0].seconds for key, x in histories.items() if (ranked := x.ranked())}
+
+    def unworkable_tasks(self, tasks: Sequence[Task]) -> dict[str, str]:
+        """The reason, by workload key, for each task whose every candidate failed."""
+        return {key: reason for key, x in self.histories(tasks).items() if (reason := x.failure())}
+
+    def basis(self, tasks: Sequence[Task]) -> str:
+        """A digest that changes with the tasks' results, their templates or the compiler."""
+        histories = self.histories(tasks)
+        return digest(
+            part
+            for key in sorted(histories)
+            for part in (key, histories[key].toolchain, *(x.id for x in histories[key].results))
+        )
+
+    def _best(self, history: History) -> Config | None:
+        if history.results:
+            return next((measured.config for measured in history.ranked()), None)
+        workload = history.workload
+        if workload.key not in self._picks and (model := self._model):
+            self._picks[workload.key] = _predicted_best(model, history, self._default(workload))
+        return self._picks.get(workload.key)
+
+    @cached_property
+    def _model(self) -> CostModel | None:
+        with open_store() as store:
+            return fit(Experience.load(store, self.device.target).training_sets())
 
 
-def starting_configs(tasks: Sequence[Task], device_info: DeviceInfo) -> dict[str, Config]:
-    """The same, with the defaults filled in."""
-    best, workloads = best_configs(tasks, device_info), (task.workload for task in tasks)
-    return {x.key: best.get(x.key) or default_config(x, device_info) for x in workloads}
-
-
-def best_seconds(tasks: Sequence[Task], device_info: DeviceInfo) -> dict[str, float]:
-    """By workload key, for those that have a result."""
-    histories = _histories(tasks, device_info)
-    return {key: ranked[0].seconds for key, x in histories.items() if (ranked := x.ranked())}
-
-
-def ranked_configs(task: Task, device_info: DeviceInfo) -> list[Measured]:
-    """The task's verified configs with their seconds, the winner first."""
-    return _histories([task], device_info)[task.workload.key].ranked()
-
-
-def unworkable_tasks(tasks: Sequence[Task], device_info: DeviceInfo) -> dict[str, str]:
-    """The reason, by workload key, for each task whose every candidate failed."""
-    histories = _histories(tasks, device_info)
-    return {key: reason for key, history in histories.items() if (reason := history.failure())}
-
-
-def records_basis(tasks: Sequence[Task], device_info: DeviceInfo) -> str:
-    """A digest that changes with the tasks' results, their templates or the compiler."""
-    histories = _histories(tasks, device_info)
-    return digest(
-        part
-        for key in sorted(histories)
-        for part in (key, histories[key].toolchain, *(x.id for x in histories[key].results))
-    )
-
-
-def _histories(tasks: Sequence[Task], device_info: DeviceInfo) -> dict[str, History]:
-    with open_store() as store:
-        return load_histories(store, (task.workload for task in tasks), device_info)
-
-
-def _predicted_best(model: CostModel, history: History) -> Config | None:
+def _predicted_best(model: CostModel, history: History, default: Config) -> Config | None:
     space = Space.legal(history.workload, history.device)
-    default = default_config(history.workload, history.device)
     if not model.knows(default.template):
         return None
     failed_before = {trial.config for trial in history.hints if trial.status != "ok"}

@@ -1,5 +1,6 @@
 import time
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from gputune_flow.pipeline.refine import refine
 from gputune_flow.plan.duel import DuelResult
 from gputune_flow.plan.whole_model_pass import PassResult
 from gputune_flow.report import to_markdown
+from gputune_flow.search import results
 from tests.graph.builder import Builder, assert_close
 from tests.pipeline.test_refine import OPTIONS, SPEC, empty_store, outputs_of, record  # noqa: F401
 from tests.runtime.building import extract_from
@@ -104,6 +106,23 @@ def test_a_search_times_a_likely_gain_whose_tasks_have_no_records(tmp_path, monk
     extracted, *_ = decoder(tmp_path / "m.onnx", 32, 16)
     assert decision(refine(extracted, SPEC, None, 0)) == (True, "sizes")
     assert decision(refine(extracted, SPEC, OPTIONS, 60)) == (False, "timed")
+
+
+def test_each_refine_trains_once_and_reads_and_picks_once_for_a_task(tmp_path, monkeypatch):
+    spies = {
+        "fit": Mock(),
+        "_predicted_best": Mock(return_value=None),
+        "load_histories": Mock(wraps=results.load_histories),
+    }
+    for name, spy in spies.items():
+        monkeypatch.setattr(results, name, spy)
+    monkeypatch.setattr(rearrange, "duel", lambda *_: DuelResult(1, 2, challenger_wins=False))
+    extracted, *_ = decoder(tmp_path / "m.onnx", 32, 16)
+    for runs in (1, 2):
+        assert decision(refine(extracted, SPEC, TuningOptions(retune=True), 60)) == (False, "timed")
+        read = [x for call in spies["load_histories"].call_args_list for x in call.args[1]]
+        assert spies["fit"].call_count == runs
+        assert spies["_predicted_best"].call_count == len(read) == runs * len(extracted.tasks)
 
 
 def test_tuning_both_forms_does_not_count_the_weights_twice(tmp_path):

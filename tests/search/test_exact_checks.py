@@ -8,7 +8,7 @@ from gputune_flow.devices.device import open_device
 from gputune_flow.kernels.template import row
 from gputune_flow.pipeline.build_run import run_build
 from gputune_flow.search import exact_checks
-from gputune_flow.search.results import best_configs
+from gputune_flow.search.results import Results
 from gputune_flow.workloads import DeviceSpec, Task
 from tests.kernels.code_samples import SAMPLES
 from tests.measure.faults import inject
@@ -41,7 +41,8 @@ def test_the_next_template_stands_in_and_nothing_is_checked_twice(monkeypatch):
         return config.knobs == knobs[0] and "fault"
 
     inject(monkeypatch, failure_of)
-    for _ in range(2):
-        exact_checks.check_untried_codes(tasks, spec, device)
-    assert tried == knobs[:2]
-    assert best_configs(tasks, device)[workload.key].knobs == knobs[1]
+    for results in (Results(device), Results(device)):
+        exact_checks.check_untried_codes(tasks, spec, results)
+        assert tried == knobs[:2]
+        assert results.best_configs(tasks)[workload.key].knobs == knobs[1]
+        assert results.basis(tasks) == Results(device).basis(tasks)

@@ -18,7 +18,7 @@ from gputune_flow.measure.runner import KNOWN_GOOD
 from gputune_flow.options import ModelOptions, TuningOptions
 from gputune_flow.pipeline.build_run import run_build
 from gputune_flow.pipeline.extract import extract
-from gputune_flow.search.results import best_configs, unworkable_tasks
+from gputune_flow.search.results import Results
 from gputune_flow.workloads import DeviceSpec
 from tests.measure.faults import FAILURES, inject, inject_statements
 from tests.search.tuning import TASKS, stored_trials, tune
@@ -45,7 +45,7 @@ def test_a_third_of_the_candidates_are_faulty(monkeypatch, target):
     assert TASKS[0].workload.describe() in named
     assert summary.device.name in named
     for task in TASKS:
-        winner = best_configs(TASKS, summary.device)[task.workload.key]
+        winner = Results(summary.device).best_configs(TASKS)[task.workload.key]
         assert fate_of[task.workload.key, winner] is None
         check_config(open_device(DeviceSpec(target)), task.workload, winner)
 
@@ -55,8 +55,8 @@ def test_a_task_with_no_working_candidate_is_named(monkeypatch):
     inject(monkeypatch, lambda workload, _: workload == broken and "wrong_result")
     summary = tune(trials=2)
     assert summary.diagnosis is None
-    assert list(best_configs(TASKS, summary.device)) == [sound.key]
-    assert "2 failed" in unworkable_tasks(TASKS, summary.device)[broken.key]
+    assert list(Results(summary.device).best_configs(TASKS)) == [sound.key]
+    assert "2 failed" in Results(summary.device).unworkable_tasks(TASKS)[broken.key]
 
 
 def test_a_device_that_starts_failing_is_blamed_and_no_config(monkeypatch, tmp_path):

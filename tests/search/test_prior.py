@@ -10,7 +10,7 @@ from gputune_flow.records.exchange import read_records
 from gputune_flow.records.store import open_store
 from gputune_flow.search.cost_model import fit
 from gputune_flow.search.experience import PRIORS, Experience, Timings, timings_by_task
-from gputune_flow.search.results import best_configs
+from gputune_flow.search.results import Results
 from gputune_flow.search.scheduler import Scheduler
 from gputune_flow.search.space import Space
 from gputune_flow.search.task_search import TaskSearch
@@ -35,9 +35,9 @@ def test_the_prior_is_small_and_todays_templates_can_read_it(recorded):
 def test_untried_tasks_get_legal_picks_and_always_the_same(recorded):
     device = recorded[0].device
     tasks = [Task(x.workload) for x in recorded if x.workload.kind == "conv"][:6]
-    picks = best_configs(tasks, device)
+    picks = Results(device).best_configs(tasks)
     assert picks
-    assert best_configs(tasks[::-1], device) == picks
+    assert Results(device).best_configs(tasks[::-1]) == picks
     for task in tasks:
         if pick := picks.get(task.workload.key):
             space = Space.legal(task.workload, device)

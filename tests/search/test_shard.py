@@ -9,7 +9,7 @@ import pytest
 from gputune_flow.kernels.catalog import default_config
 from gputune_flow.records.exchange import export_records, import_records
 from gputune_flow.search import budget, cost_model, history, ledger, shard
-from gputune_flow.search.results import best_configs, ranked_configs, records_basis
+from gputune_flow.search.results import Results
 from gputune_flow.search.summary import ShardSummary
 from gputune_flow.workloads import TARGETS
 from tests.search.tuning import TASKS, stored_trials, tune
@@ -26,13 +26,17 @@ def test_tasks_are_tuned_once(target):
     assert set(summary.seconds_by_activity) >= {"compiling", "measuring", "ranking", "waiting"}
     assert [event.fraction for event in events] == sorted(event.fraction for event in events)
     assert (events[-1].fraction, events[-1].tasks_done) == (1, 2)
-    best = best_configs(TASKS, summary.device)
+    best = Results(summary.device).best_configs(TASKS)
     for task, row in zip(TASKS, summary.tasks, strict=True):
         ranked = ranked_configs(task, summary.device)
         assert (ranked[0].config, ranked[0].seconds) == (best[row.key], row.best_seconds)
         assert default_config(task.workload, summary.device) in [x.config for x in ranked]
         assert row.best_seconds <= row.default_seconds
     assert tune(target=target, trials=3).new_trials == 0
+
+
+def ranked_configs(task, device):
+    return Results(device).histories([task])[task.workload.key].ranked()
 
 
 def test_compiling_and_measuring_may_overlap_as_on_a_gpu(monkeypatch):
@@ -81,12 +85,12 @@ def test_an_interrupted_search_resumes():
 
 def test_a_new_driver_has_the_winners_checked_and_timed_again(monkeypatch):
     device = tune(trials=2).device
-    finals, basis = len(stored_trials(final=True)), records_basis(TASKS, device)
+    finals, basis = len(stored_trials(final=True)), Results(device).basis(TASKS)
     monkeypatch.setattr(shard, "environment", lambda driver: "driver 999")
     summary = tune(trials=2)
     assert (summary.new_trials, summary.retimed_tasks) == (0, 2)
     assert len(stored_trials(final=True)) >= finals + 2
-    assert records_basis(TASKS, device) != basis
+    assert Results(device).basis(TASKS) != basis
     assert tune(trials=2).retimed_tasks == 0
 
 
@@ -98,7 +102,7 @@ def test_outdated_records_are_hints_and_no_results(monkeypatch, changed):
     hint = next(x.config for x in ranked_configs(one[0], device) if x.config != default)
     for module in (history, ledger):
         monkeypatch.setattr(module, changed, lambda *_: "changed")
-    assert best_configs(one, device) == {}
+    assert Results(device).best_configs(one) == {}
     assert tune(one, trials=2, seed=5).new_trials == 2
     assert {x.config for x in ranked_configs(one[0], device)} == {default, hint}
 
@@ -108,9 +112,9 @@ def test_two_runs_share_a_store_whose_export_picks_the_same_configs(tmp_path, mo
         summaries = list(threads.map(lambda _: tune(trials=2), range(2)))
     assert len(stored_trials()) == sum(summary.new_trials for summary in summaries) >= 4
     device = summaries[0].device
-    chosen = best_configs(TASKS, device), records_basis(TASKS, device)
+    chosen = Results(device).best_configs(TASKS), Results(device).basis(TASKS)
     export_records(tmp_path / "records.jsonl")
     monkeypatch.setenv("GPUTUNE_DATABASE_URL", f"sqlite:///{tmp_path}/second.db")
     import_records(tmp_path / "records.jsonl")
-    assert (best_configs(TASKS, device), records_basis(TASKS, device)) == chosen
+    assert (Results(device).best_configs(TASKS), Results(device).basis(TASKS)) == chosen
     assert tune(trials=2).new_trials == 0
