@@ -26,7 +26,6 @@ from gputune_flow.options import ModelOptions, TuningOptions
 from gputune_flow.pipeline.tune import tune_shard
 from gputune_flow.records.exchange import export_records
 from gputune_flow.records.store import open_store
-from gputune_flow.search.budget import SEARCH_SHARE
 from gputune_flow.search.history import environment, load_histories
 from gputune_flow.search.ledger import Ledger
 from gputune_flow.search.similarity import cluster_tasks
@@ -95,12 +94,10 @@ def record(arguments: argparse.Namespace) -> None:
     print(f"{measure_random(tasks, spec, arguments)} random trials", flush=True)
     left = max(1.0, arguments.seconds - (time.monotonic() - started))
     options = TuningOptions(
-        time_budget=left / SEARCH_SHARE,
-        trials=arguments.trials,
-        keep_searching=True,
-        seed=arguments.seed,
+        time_budget=left, trials=arguments.trials, keep_searching=True, seed=arguments.seed
     )
-    print(tune_shard(tasks, spec, options, usable_threads()).model_dump_json(exclude={"tasks"}))
+    summary = tune_shard(tasks, spec, options, usable_threads(), deadline=time.monotonic() + left)
+    print(summary.model_dump_json(exclude={"tasks"}))
     print(f"{export_records(arguments.out)} trials in {arguments.out}")
 
 

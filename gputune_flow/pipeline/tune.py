@@ -36,9 +36,12 @@ def tune_shard(
     *,
     stop: threading.Event | None = None,
     model_tasks: Sequence[Task] | None = None,
+    deadline: float | None = None,
 ) -> ShardSummary:
     """Search the tasks that are not finished. `model_tasks` are those of all shards together.
 
+    By default it leaves part of the budget to the pass in the whole model. A caller that makes
+    no such pass may give its own `deadline`, by `time.monotonic`.
     Setting `stop`, or raising in `on_progress`, ends it early; the same call then resumes.
     A device that is at fault is no error: the summary has its `diagnosis`.
     """
@@ -52,7 +55,7 @@ def tune_shard(
     settings = ShardSettings(
         tasks=tasks,
         budget=budget,
-        deadline=started + budget.search_seconds(spec.target, model_tasks),
+        deadline=deadline or started + budget.search_seconds(spec.target, model_tasks),
         weight_bytes=sum(task.weight_bytes for task in model_tasks),
         keep_searching=options.keep_searching,
         retune=options.retune,
