@@ -9,6 +9,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from gputune_flow.devices.gate import Gate
 from gputune_flow.workloads import DeviceInfo, DeviceSpec, Launch
 
 Replay = Callable[[], None]
@@ -70,9 +71,17 @@ class Stream(Protocol):
         """
 
     def between_copies(
-        self, before: Sequence[Copy], recorded: Replay, after: Sequence[Copy], copier: Any
+        self,
+        before: Sequence[Copy],
+        recorded: Replay,
+        after: Sequence[Copy],
+        copier: Any,
+        gate: Gate | None = None,
     ) -> Replay:
-        """Like `link`, for what `record` gave. Raises DeviceError if that cannot be extended."""
+        """Like `link`, for what `record` gave. Raises DeviceError if that cannot be extended.
+
+        The copies `before` it wait at the gate.
+        """
 
     def time(self, replay: Replay) -> float:
         """Run `replay` to its end, and return the seconds that the device spent."""

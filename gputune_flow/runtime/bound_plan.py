@@ -57,7 +57,10 @@ class BoundPlan:
 
     def start_early(self, feed: Mapping[str, Any]) -> Finish | None:
         """Launches now, if the feed is enough like that of the last run."""
-        return self._single.start_early(feed) if self._single and type(feed) is dict else None
+        if not self._single or type(feed) is not dict:
+            return None
+        self._flags.lower()
+        return self._single.start_early(feed)
 
     def run(
         self,
@@ -74,7 +77,7 @@ class BoundPlan:
         flags = self._flags
         results: list[Any] | None = None
         if started:
-            results = started(inputs)
+            results = started()
         else:
             flags.lower()
             single = self._direct if on_device else self._from_host

@@ -29,7 +29,7 @@ MOST_COUNTED = 256
 
 Addresses = tuple[int, ...]  # of the inputs, then of the outputs
 Place = tuple[int, Any]  # a tensor's address in the plan, and the caller's array
-Finish = Callable[[Sequence[Any]], list[Any]]  # ends a run that has started on these inputs
+Finish = Callable[[], list[Any]]  # ends a run that has started
 
 _address_of = attrgetter("data.ptr")
 
@@ -44,7 +44,7 @@ class _Again(NamedTuple):
     """The graph for the spare outputs and the last inputs, and which objects those were."""
 
     replay: Replay
-    identities: tuple[int, ...]
+    identities: list[int]
     watches: list[weakref.ref[Any]]
     dead: list[weakref.ref[Any]]  # such an array's identity may have passed to another
 
@@ -52,7 +52,7 @@ class _Again(NamedTuple):
     def of(cls, replay: Replay, inputs: Sequence[Any]) -> "_Again":
         dead: list[weakref.ref[Any]] = []
         watches = [weakref.ref(array, dead.append) for array in inputs]
-        return cls(replay, tuple(map(id, inputs)), watches, dead)
+        return cls(replay, [*map(id, inputs)], watches, dead)
 
 
 class DirectRuns:
@@ -104,14 +104,14 @@ class DirectRuns:
         if not (spare := self._spare) or not self._again:
             return None
         replay, identities, _, dead = self._again
-        if tuple(map(id, map(feed.get, self._names))) != identities or dead:
+        inputs = [*map(feed.get, self._names)]
+        if [*map(id, inputs)] != identities or dead:
             return None
         if spare.queue != self._workspace.stream.wait_for_arrays():
             return None
         self._spare = None
-        self._flags.lower()
         replay()
-        return partial(self._finish, outputs=spare)
+        return partial(self._finish, inputs, spare)
 
     def _finish(
         self, inputs: Sequence[Any], outputs: Outputs, wants_spare: bool = True

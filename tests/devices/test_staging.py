@@ -17,6 +17,7 @@ from gputune_flow.devices.staging import Staging
 from gputune_flow.errors import BadInputError, DeviceError
 from gputune_flow.runtime import host_runs
 from gputune_flow.runtime.bound_plan import BoundPlan
+from gputune_flow.runtime.host_runs import HostRuns
 from tests.runtime.building import TARGETS, build, normal, save_model
 
 WINDOW = 4096
@@ -43,6 +44,9 @@ class LateStream(CpuStream):
 
     def record(self, work):
         return super().record([self.synchronize, *work])
+
+    def between_copies(self, *arguments):
+        return partial(self.queued.append, super().between_copies(*arguments))
 
     def synchronize(self):
         while self.queued:
@@ -182,6 +186,25 @@ def test_a_run_with_more_arrays_than_the_mailbox_holds(device, target, tmp_path,
     feeds[1]["x3"][:] = 1, 2, 3
     for feed, results in [(feed, model.run(None, feed)) for feed in feeds]:
         assert all(np.array_equal(y, -x) for x, y in zip(feed.values(), results, strict=True))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_graph_that_the_host_kept_waiting_runs_again(device, target, tmp_path, request):
+    if target == "cuda":
+        request.getfixturevalue("monkeypatch").undo()
+    size = host_runs.LEAST_SPLIT_BYTES // 2 - 1
+    model, fill, launches = negations(tmp_path, target, [size]), HostRuns._fill, []
+
+    def fill_late(self, flat):
+        self._stream.synchronize()
+        launches.append(self._gate.was_missed)
+        fill(self, flat)
+
+    with patch.object(HostRuns, "_fill", fill_late), patch.object(host_runs, "CAUTIOUS_RUNS", 2):
+        for seed in range(4):
+            x = normal(size, seed=seed)
+            assert np.array_equal(model.run(None, {f"x{size}": x})[0], -x)
+    assert launches == [True, False, False, True]
 
 
 def two_sums(folder, target, size):

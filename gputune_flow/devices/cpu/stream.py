@@ -10,6 +10,7 @@ from typing import cast
 import numpy as np
 
 from gputune_flow.devices.device import Call, Copy, Replay
+from gputune_flow.devices.gate import Gate
 from gputune_flow.devices.helper_threads import invite
 
 _RunSteps = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int64, ctypes.c_void_p, ctypes.c_int64)
@@ -98,11 +99,18 @@ class CpuStream:
         return self.record(calls)
 
     def between_copies(
-        self, before: Sequence[Copy], recorded: Replay, after: Sequence[Copy], copier: object
+        self,
+        before: Sequence[Copy],
+        recorded: Replay,
+        after: Sequence[Copy],
+        copier: object,
+        gate: Gate | None = None,
     ) -> Replay:
-        return self.record(
-            [partial(self.copy_all, before), recorded, partial(self.copy_all, after)]
-        )
+        def copy_in() -> None:
+            if gate is None or gate.admits_all():
+                self.copy_all(before)
+
+        return self.record([copy_in, recorded, partial(self.copy_all, after)])
 
     def time(self, replay: Replay) -> float:
         start = time.perf_counter()

@@ -9,11 +9,13 @@ import numpy as np
 from gputune_flow.devices.cuda.driver import checked, cuda
 from gputune_flow.devices.cuda.module import Module
 from gputune_flow.devices.device import Call, Copy
+from gputune_flow.devices.gate import Gate
 from gputune_flow.workloads import Launch
 
-_ENTRY = "copy_all"
+_ENTRY, _GATED_ENTRY = "copy_all", "copy_through_gate"
 _MOST_COPIES = 64  # in one launch
 _THREADS = 256
+_GATED_THREADS = 1024  # so that few blocks wait on one line
 _BLOCK_BYTES = _THREADS * 16 * 4
 _MOST_BLOCKS = 1024  # for one copy
 _LAYOUTS = [struct.Struct(f"{3 * count}Q") for count in range(_MOST_COPIES + 1)]
@@ -37,12 +39,17 @@ class Copier:
             )
 
 
-def copy_calls(module: Module, copies: Sequence[Copy]) -> list[Call]:
+def copy_calls(module: Module, copies: Sequence[Copy], gate: Gate | None = None) -> list[Call]:
     """The same launches, for a graph."""
-    calls = []
+    calls: list[Call] = []
     for words, blocks, count in _launches(copies):
         table = (*words, *[0] * (3 * (_MOST_COPIES - count)))
-        calls.append(Call(module, Launch(_ENTRY, (blocks, count, 1), (_THREADS, 1, 1)), table))
+        launch = Launch(_ENTRY, (blocks, count, 1), (_THREADS, 1, 1))
+        if gate:
+            table += (gate.address, len(calls) * _MOST_COPIES)
+            grid = (-(-blocks * _THREADS // _GATED_THREADS), count, 1)
+            launch = Launch(_GATED_ENTRY, grid, (_GATED_THREADS, 1, 1))
+        calls.append(Call(module, launch, table))
     return calls
 
 

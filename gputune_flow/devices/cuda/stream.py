@@ -12,6 +12,7 @@ from gputune_flow.devices.cuda.copier import Copier, copy_calls
 from gputune_flow.devices.cuda.driver import checked, cuda
 from gputune_flow.devices.cuda.graph import Graph, add_around, add_in_order, building
 from gputune_flow.devices.device import Call, Copy, Replay
+from gputune_flow.devices.gate import Gate
 from gputune_flow.errors import DeviceError
 from gputune_flow.garbage import without_garbage_collection
 
@@ -81,14 +82,19 @@ class CudaStream:
         return Graph(graph, self, calls)
 
     def between_copies(
-        self, before: Sequence[Copy], recorded: Replay, after: Sequence[Copy], copier: Any
+        self,
+        before: Sequence[Copy],
+        recorded: Replay,
+        after: Sequence[Copy],
+        copier: Any,
+        gate: Gate | None = None,
     ) -> Replay:
         if copier is None:
             raise DeviceError("the bundle has no kernel for copies")
         assert isinstance(recorded, Graph)
         with building(checked(cuda.cuGraphClone(recorded.nodes))) as graph:
-            add_around(graph, copy_calls(copier, before), copy_calls(copier, after))
-        return Graph(graph, self, (recorded, copier))
+            add_around(graph, copy_calls(copier, before, gate), copy_calls(copier, after))
+        return Graph(graph, self, (recorded, copier, gate))
 
     def _queue(self, work: Sequence[Call | Replay]) -> None:
         follows_our_kernel = False
