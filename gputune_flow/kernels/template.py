@@ -31,6 +31,7 @@ class Kernel:
     # array, in place of the operand's own memory. Equal packings compare and hash equal.
     packings: Mapping[int, Packing] = field(default_factory=dict)
     extensions: tuple[str, ...] = ()  # what it needs of the device, or of a bundle's reader
+    takes_placeholders: bool = False  # blocks past the end of its grid: see cuda/overlap.py
 
 
 class Template(Protocol):

@@ -7,7 +7,7 @@ import pytest
 
 from gputune_flow.devices.device import open_device
 from gputune_flow.kernels.catalog import default_config, make_kernel
-from gputune_flow.kernels.cuda.attention import attention_mma, attention_wgmma
+from gputune_flow.kernels.cuda.attention import attention_mma, attention_short, attention_wgmma
 from gputune_flow.kernels.template import row, select
 from gputune_flow.measure.harness import check_config
 from gputune_flow.measure.repetition import shorten
@@ -40,6 +40,7 @@ WAYS = {
         {"block_queries": 128, "block_keys": 64, "pipelined": 1},
     ),
     "in_turn": (attention_wgmma, HOPPER, {"block_queries": 64, "block_keys": 96, "pipelined": 0}),
+    "short": (attention_short, HOPPER, {"block_queries": 24}),
     "mma": (attention_mma, CARDS["sm_80"], {"key_warps": 1, "warp_keys": 32, "split": 2}),
     "split": (attention_mma, HOPPER, {"key_warps": 1, "warp_keys": 16, "split": 4}),
     "cpu": None,
@@ -107,7 +108,7 @@ def test_padding_may_leave_queries_with_no_key(name, way):
         assert_right(run(inputs), workload, inputs)
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", [way for way in WAYS if way != "short"])
 def test_keys_far_outside_the_band_or_in_the_padding_are_not_used(way):
     scores = masked(op("and", band(400, 900), UNPADDED))
     workload = attention((1, 1, 100, 1000, 16), scores, precision_of(way))
@@ -125,6 +126,21 @@ def test_an_input_may_turn_out_to_be_a_bias(way):
     for bias in (at * 0, np.where(at < 90, 0, -np.inf), np.sin(at)):
         inputs = inputs_with(workload, bias.astype(np.float32))
         assert_right(run(inputs), workload, inputs)
+
+
+def test_only_few_keys_and_few_heads_are_short():
+    def is_short(*sizes):
+        return default_config(attention(sizes), HOPPER).template == attention_short.NAME
+
+    assert is_short(1, 12, 197, 197, 64) and is_short(1, 8, 4, 512, 64)
+    assert not is_short(1, 12, 197, 513, 64) and not is_short(32, 12, 128, 128, 64)
+
+
+def test_one_query_with_scores_far_above_the_others_spoils_none():
+    workload = attention((1, 1, 30, 100, 16))
+    inputs = inputs_with(workload)
+    inputs[0][0, 0, 3] *= 200
+    assert_right(runner("short", workload)(inputs), workload, inputs)
 
 
 def test_what_the_scores_tell_of_their_mask():

@@ -38,6 +38,16 @@ DEVICE void copy_bytes(SharedAddress to, const void* from, int bytes, SharedAddr
                : "memory");
 }
 
+// The same for bytes that L2 should give up before any others.
+DEVICE void copy_passing_bytes(SharedAddress to, const void* from, int bytes,
+                               SharedAddress signal) {
+  asm volatile("{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0;"
+               " cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint"
+               " [%0], [%1], %2, [%3], policy; }"
+               :: "r"(to), "l"(from), "r"(bytes), "r"(signal)
+               : "memory");
+}
+
 // The map's box of a matrix, as swizzled lines. What lies outside the matrix becomes zeros.
 DEVICE void copy_rows(SharedAddress to, const TensorMap& map, int k, int row,
                       SharedAddress signal) {
@@ -66,6 +76,12 @@ DEVICE void copy_voxels(SharedAddress to, const TensorMap& map, int channel, int
                   "r"(signal), "h"(tap_x), "h"(tap_y), "h"(tap_z) : "memory");
 }
 
+// Two 8x8 matrices of 16-bit values. The first 16 lanes each give the address for one column.
+DEVICE void store_matrices_transposed(void* line, unsigned first, unsigned second) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};"
+               :: "r"(shared_address(line)), "r"(first), "r"(second) : "memory");
+}
+
 DEVICE void begin_multiplies() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 DEVICE void commit_multiplies() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
@@ -89,8 +105,10 @@ DEVICE unsigned long long describe_lines(ChunkAddress first) {
 }
 
 // The instruction names every register, so each width needs its own text.
-#define SUMS_8 "%0, %1, %2, %3, %4, %5, %6, %7"
-#define SUMS_16 SUMS_8 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define SUMS_4 "%0, %1, %2, %3"
+#define SUMS_8 SUMS_4 ", %4, %5, %6, %7"
+#define SUMS_12 SUMS_8 ", %8, %9, %10, %11"
+#define SUMS_16 SUMS_12 ", %12, %13, %14, %15"
 #define SUMS_24 SUMS_16 ", %16, %17, %18, %19, %20, %21, %22, %23"
 #define SUMS_32 SUMS_24 ", %24, %25, %26, %27, %28, %29, %30, %31"
 #define SUMS_40 SUMS_32 ", %32, %33, %34, %35, %36, %37, %38, %39"
@@ -105,11 +123,12 @@ DEVICE unsigned long long describe_lines(ChunkAddress first) {
 #define SUMS_112 SUMS_104 ", %104, %105, %106, %107, %108, %109, %110, %111"
 #define SUMS_120 SUMS_112 ", %112, %113, %114, %115, %116, %117, %118, %119"
 #define SUMS_128 SUMS_120 ", %120, %121, %122, %123, %124, %125, %126, %127"
-#define EIGHT(as, i)                                                               \
-  as(sums[i]), as(sums[i + 1]), as(sums[i + 2]), as(sums[i + 3]), as(sums[i + 4]), \
-      as(sums[i + 5]), as(sums[i + 6]), as(sums[i + 7])
+#define FOUR(as, i) as(sums[i]), as(sums[i + 1]), as(sums[i + 2]), as(sums[i + 3])
+#define EIGHT(as, i) FOUR(as, i), FOUR(as, i + 4)
 #define THIRTY_TWO(as, i) EIGHT(as, i), EIGHT(as, i + 8), EIGHT(as, i + 16), EIGHT(as, i + 24)
+#define BIND_4(as) FOUR(as, 0)
 #define BIND_8(as) EIGHT(as, 0)
+#define BIND_12(as) BIND_8(as), FOUR(as, 8)
 #define BIND_16(as) BIND_8(as), EIGHT(as, 8)
 #define BIND_24(as) BIND_16(as), EIGHT(as, 16)
 #define BIND_32(as) THIRTY_TWO(as, 0)
@@ -141,14 +160,22 @@ DEVICE unsigned long long describe_lines(ChunkAddress first) {
 
 // Starts a product of 64 rows and `columns` columns, over 32 bytes of depth. It adds to the sums,
 // or replaces them.
-#define DEFINE_MULTIPLY(columns, count, second, third)                                  \
-  template <typename Element, typename Sum>                                             \
-  DEVICE void multiply_lines(Sum (&sums)[count], ChunkAddress left, ChunkAddress right, \
-                             bool adds = true) {                                        \
-    FOR_ELEMENT(WGMMA, ", 0, 0", columns, count, second, third)                         \
+#define DEFINE_PRODUCT(name, transposed, columns, count, second, third)                           \
+  template <typename Element, typename Sum>                                                       \
+  DEVICE void name(Sum (&sums)[count], ChunkAddress left, ChunkAddress right, bool adds = true) { \
+    FOR_ELEMENT(WGMMA, transposed, columns, count, second, third)                                 \
   }
+#define DEFINE_MULTIPLY(...) DEFINE_PRODUCT(multiply_lines, ", 0, 0", __VA_ARGS__)
+// The depth of the left halves runs across 16 lines of 64 rows.
+#define DEFINE_TRANSPOSED(...) DEFINE_PRODUCT(multiply_transposed_lines, ", 1, 0", __VA_ARGS__)
 
+DEFINE_TRANSPOSED(8, 4, 5, 6)
+DEFINE_TRANSPOSED(16, 8, 9, 10)
+DEFINE_TRANSPOSED(24, 12, 13, 14)
+DEFINE_TRANSPOSED(32, 16, 17, 18)
+DEFINE_MULTIPLY(8, 4, 5, 6)
 DEFINE_MULTIPLY(16, 8, 9, 10)
+DEFINE_MULTIPLY(24, 12, 13, 14)
 DEFINE_MULTIPLY(32, 16, 17, 18)
 DEFINE_MULTIPLY(48, 24, 25, 26)
 DEFINE_MULTIPLY(64, 32, 33, 34)

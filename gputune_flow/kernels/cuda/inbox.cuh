@@ -8,14 +8,23 @@
 #endif
 
 #if CLUSTERED
-#define CLUSTER_BLOCKS SPLIT
+#define PARTNERS SPLIT
 #elif SHARERS > 1
-#define CLUSTER_BLOCKS SHARERS
+#define PARTNERS SHARERS
 #endif
 
-#ifdef CLUSTER_BLOCKS
+#ifndef STACKED_TILES
+#define STACKED_TILES 1
+#endif
 
-#define INBOX_CLUSTER IN_CLUSTERS_OF(CLUSTER_BLOCKS)
+#ifdef PARTNERS
+
+// A cluster holds the partners of each tile of a stack, which keeps those tiles near each other.
+#define INBOX_CLUSTER IN_CLUSTERS_OF(PARTNERS * STACKED_TILES)
+
+DEVICE int rank_of(int partner) {
+  return blockIdx.x / PARTNERS % STACKED_TILES * PARTNERS + partner;
+}
 
 DEVICE SharedAddress inbox_signal() {
   return shared_address(shared_memory() + INBOX_SIGNAL_OFFSET);
@@ -43,12 +52,19 @@ DEVICE void wait_for_late_inboxes() {
   if (INBOX_OPENS_LATE) wait_for_cluster();
 }
 
-DEVICE void send_pair(int rank, float* to, float first, float second) {
-  send_to_block(rank, to, first, second, inbox_signal());
+DEVICE void send_pair(int partner, float* to, float first, float second) {
+  send_to_block(rank_of(partner), to, first, second, inbox_signal());
 }
 
-DEVICE void send_floats(int rank, void* to, const void* from, int count) {
-  copy_to_block(rank, to, from, 4 * count, inbox_signal());
+template <typename Sum>
+DEVICE void send_four(int partner, Sum* to, const Sum* sums) {
+  const auto bits = [&](int i) { return as_float_bits(sums[i]); };
+  send_to_block(rank_of(partner), reinterpret_cast<float*>(to), bits(0), bits(1), bits(2), bits(3),
+                inbox_signal());
+}
+
+DEVICE void send_floats(int partner, void* to, const void* from, int count) {
+  copy_to_block(rank_of(partner), to, from, 4 * count, inbox_signal());
 }
 
 DEVICE void wait_for_floats(int count) {

@@ -8,28 +8,40 @@ from gputune_flow.workloads import DeviceInfo, Launch
 from gputune_flow.workloads.sizes import ceil_div
 
 MOMENTS = 4  # at which the next kernel may start; scalars.cuh lists them
-# Added to a moment. Blocks that start early go where there is most room, so two may take one SM
-# while others stay idle. With this, each claims over half of an SM's shared memory.
-ONE_FOR_EACH_UNIT = MOMENTS
+# Blocks that start early go where there is most room, so two may take one SM while others stay
+# idle. Either cure, or both, may be added to a moment. With the first, each block claims over half
+# of an SM's shared memory. With the second, over a third, and placeholders take the other SMs, so
+# that the next kernel finds the same room on each.
+ONE_FOR_EACH_UNIT, ON_EVERY_UNIT = MOMENTS, 2 * MOMENTS
+_LARGEST_EVEN_CLUSTER = 2  # larger ones leave some SMs of each group over
 
 
 def values_in_a_model(device: DeviceInfo) -> tuple[int, ...]:
     """More than a template's space has: the others only pay beside a different kernel."""
     alone = overlaps(device)
-    return tuple(range(1, MOMENTS + ONE_FOR_EACH_UNIT + 1)) if any(alone) else alone
+    return tuple(range(1, MOMENTS + ONE_FOR_EACH_UNIT + ON_EVERY_UNIT + 1)) if any(alone) else alone
 
 
 def overlapped(kernel: Kernel, device: DeviceInfo, value: int) -> Kernel:
     """From the kernel that a template made."""
     if not value:
         return kernel
-    return replace(kernel, launches=tuple(_launch(x, device, value) for x in kernel.launches))
+    launches = (_launch(each, device, value, kernel.takes_placeholders) for each in kernel.launches)
+    return replace(kernel, launches=tuple(launches))
 
 
-def _launch(launch: Launch, device: DeviceInfo, value: int) -> Launch:
-    size = launch.shared_bytes
-    if value > ONE_FOR_EACH_UNIT and launch.grid[0] <= device.units:
-        most_for_two = (device.fast_memory_bytes - RESERVED_SHARED_BYTES) // 2
-        size = max(size, most_for_two + 1)
+def _launch(launch: Launch, device: DeviceInfo, value: int, takes_placeholders: bool) -> Launch:
+    size, (blocks, *_), (cluster, *_) = launch.shared_bytes, launch.grid, launch.cluster
+    cures = value - 1 if blocks <= device.units else 0
+    if cures & ONE_FOR_EACH_UNIT:
+        size = max(size, _too_much_for(2, device))
+    if cures & ON_EVERY_UNIT and takes_placeholders and cluster <= _LARGEST_EVEN_CLUSTER:
+        size = max(size, _too_much_for(3, device))
+        launch = replace(launch, grid=(device.units // cluster * cluster, 1, 1))
     size = ceil_div(size, MOMENTS) * MOMENTS + (value - USUAL_OVERLAP) % MOMENTS
     return replace(launch, shared_bytes=size) if size <= device.fast_memory_bytes else launch
+
+
+def _too_much_for(blocks: int, device: DeviceInfo) -> int:
+    """The least shared memory of which so many blocks do not fit one SM."""
+    return (device.fast_memory_bytes + RESERVED_SHARED_BYTES) // blocks - RESERVED_SHARED_BYTES + 1

@@ -28,6 +28,10 @@ DEVICE unsigned shared_address(const void* pointer) { return __cvta_generic_to_s
 DEVICE void sync_warp() { __syncwarp(); }
 DEVICE void sync_block() { __syncthreads(); }
 
+DEVICE void idle_for(unsigned cycles) {
+  for (const unsigned start = clock(); unsigned(clock()) - start < cycles;) {}
+}
+
 // A barrier for the block's first COUNT threads alone.
 template <int COUNT>
 DEVICE void sync_threads() { asm volatile("bar.sync 1, %0;" :: "n"(COUNT) : "memory"); }
@@ -37,6 +41,9 @@ DEVICE float shuffle_xor(float value, int mask) { return __shfl_xor_sync(~0u, va
 DEVICE unsigned vote(bool is_set) { return __ballot_sync(~0u, is_set); }
 // Shows the compiler that every lane has this value.
 DEVICE int same_in_warp(int value) { return __shfl_sync(~0u, value, 0); }
+
+DEVICE void raise_in_block(int* shared, int least) { atomicMax(shared, least); }
+DEVICE void add_in_block(int* shared, int term) { atomicAdd(shared, term); }
 
 // The lowest `count` bits, or all 32.
 DEVICE unsigned low_bits(unsigned count) { return __funnelshift_lc(~0u, 0, count); }

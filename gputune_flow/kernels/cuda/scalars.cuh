@@ -63,7 +63,8 @@ DEVICE int shuffle_xor(int value, int mask) {
 DEVICE float as_float_bits(float value) { return value; }
 DEVICE float as_float_bits(int value) { return float_from_bits(value); }
 
-DEVICE float fast_exp(float x) { return fast_exp2(x * 1.442695041f); }
+constexpr float LOG2_E = 1.442695041f;
+DEVICE float fast_exp(float x) { return fast_exp2(x * LOG2_E); }
 
 // An integer in the order of the floats, with both zeros equal and NaN above all.
 DEVICE int64 float_rank(float x) {
@@ -166,6 +167,13 @@ DEVICE void reach(Moment moment) {
   if (shared_memory_bytes() % 4 == moment) let_next_kernel_start();
 }
 
+// The assembler would put arithmetic off until its result is needed, which is after the wait for
+// the previous kernel. It does not move a shuffle. Whole warps must call this.
+template <typename Integer>
+DEVICE Integer worked_out(Integer value) {
+  return sizeof(value) == 4 ? shuffle_xor(int(value), 0) : value;
+}
+
 DEVICE void begin_dependent_work() {
   reach(AT_ONCE);
   wait_for_previous_kernel();
@@ -173,3 +181,12 @@ DEVICE void begin_dependent_work() {
 }
 
 DEVICE void begin_storing() { reach(AT_STORING); }
+
+// Whether this block is a placeholder, as overlap.py describes them. If so, it has kept its SM for
+// about as long as the next kernel's blocks take to arrive.
+DEVICE bool held_a_place(Index working_blocks) {
+  if (SIZES_VARY || blockIdx.x < working_blocks) return false;
+  begin_dependent_work();
+  idle_for(1500);
+  return true;
+}

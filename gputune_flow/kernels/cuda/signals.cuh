@@ -65,10 +65,18 @@ DEVICE void store_in_block(int rank, float* to, float value) {
                :: "r"(address_in_block(rank, shared_address(to))), "f"(value) : "memory");
 }
 
-// That block's own `signal` counts the eight bytes once they are there.
+// That block's own `signal` counts the bytes once they are there.
 DEVICE void send_to_block(int rank, float* to, float first, float second, SharedAddress signal) {
   asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%1, %2}, [%3];"
                :: "r"(address_in_block(rank, shared_address(to))), "f"(first), "f"(second),
+                  "r"(address_in_block(rank, signal)) : "memory");
+}
+
+DEVICE void send_to_block(int rank, float* to, float a, float b, float c, float d,
+                          SharedAddress signal) {
+  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32"
+               " [%0], {%1, %2, %3, %4}, [%5];"
+               :: "r"(address_in_block(rank, shared_address(to))), "f"(a), "f"(b), "f"(c), "f"(d),
                   "r"(address_in_block(rank, signal)) : "memory");
 }
 

@@ -1,6 +1,11 @@
 """The CUDA templates, the most specialised first."""
 
-from gputune_flow.kernels.cuda.attention import attention_general, attention_mma, attention_wgmma
+from gputune_flow.kernels.cuda.attention import (
+    attention_general,
+    attention_mma,
+    attention_short,
+    attention_wgmma,
+)
 from gputune_flow.kernels.cuda.gemm import (
     few_channels,
     gemm_code_vector,
@@ -42,6 +47,7 @@ TEMPLATES: tuple[Template, ...] = (
     gemm_general,
     patches_mma,
     patches_general,
+    attention_short,
     attention_wgmma,
     attention_mma,
     attention_general,

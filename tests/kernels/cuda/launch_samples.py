@@ -8,6 +8,7 @@ from gputune_flow.kernels.catalog import make_kernel
 from gputune_flow.workloads import DeviceSpec
 from tests.kernels.cuda.kernel_cases import cliff_cases, drawn_configs, persistent_cases, workloads
 from tests.kernels.cuda.patch_cases import patch_cases
+from tests.kernels.cuda.test_lane_results import cases as lane_cases
 from tests.kernels.cuda.test_moments import cases as moment_cases
 from tests.kernels.workload_samples import PRECISIONS
 from tests.measure.shortcuts import compile_all
@@ -28,10 +29,11 @@ def main():
     special += patch_cases(device.info, "fp16", count=0)
     if has_warpgroups(device.info):
         special += persistent_cases(device.info, "fp16", count=2)
+        special += lane_cases(device.info)
         special += [
             case
             for case in moment_cases(device.info, "fp16")
-            if case[2].knobs.get("sharers", 1) > 1
+            if case[2].knobs.get("sharers", 1) > 1 or case[2].knobs.get("helpers")
         ]
     for workload, card, config in special:
         cases.append((config.template, workload, make_kernel(workload, card, config)))

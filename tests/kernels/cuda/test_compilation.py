@@ -20,6 +20,7 @@ WARPGROUPS = {
     "padded_teams",
     "padded_wgmma",
     "narrow_wgmma",
+    "attention_short",
     "attention_wgmma",
 }
 UNCLAIMED = {

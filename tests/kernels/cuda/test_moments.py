@@ -17,6 +17,7 @@ from tests.kernels.cuda.test_kernels_on_gpu import check_cases
 from tests.kernels.workload_samples import matmul
 
 KNOBS = ("block_rows", "warps_across", "warps_deep", "split", "stages", "sharers")
+KNOBS += ("helpers", "stacked")
 
 
 def cases(card, precision):
@@ -53,7 +54,7 @@ def test_they_are_right_on_the_gpu(precision):
     ("architecture", "right", "wrong"),
     [
         ("sm_80", "sums[0], upper", "sums[0], lower"),
-        ("sm_90a", "offset = row * LINE_BYTES", "offset = (row ^ 1) * LINE_BYTES"),
+        ("sm_90a", "has_row ? row : 0", "has_row ? row ^ 1 : 0"),
     ],
 )
 def test_the_check_notices_moments_of_the_wrong_row(architecture, right, wrong):

@@ -2,18 +2,13 @@
 // values; each warpgroup takes 64 queries through all of them, and keeps its weights in registers.
 #include "constants.h"
 #include "packs.cuh"
-#include "hopper.cuh"
 #include "operands.h"
 #include "running_softmax.cuh"
 #include "visible_keys.cuh"
-
-typedef ELEMENT_TYPE Element;
+#include "head_copies.cuh"
 
 static_assert(THREADS == 2 * BLOCK_QUERIES && BLOCK_KEYS % 32 == 0 && STAGES > 1);
 
-// A slab is 64 columns of a tile. Columns past the head's own hold anything, and are not used.
-constexpr int HEAD_SLABS = CEIL_DIV(HEAD_SIZE, 64), VALUE_SLABS = CEIL_DIV(VALUE_SIZE, 64);
-constexpr int LINE_BYTES = 128, QUERY_SLAB_BYTES = BLOCK_QUERIES * LINE_BYTES;
 constexpr int SLAB_BYTES = BLOCK_KEYS * LINE_BYTES;
 constexpr int MOST_TILES = CEIL_DIV(MOST_KEYS, BLOCK_KEYS), SLOTS = LESSER(STAGES, MOST_TILES);
 constexpr int KEYS_OFFSET = HEAD_SLABS * QUERY_SLAB_BYTES;
@@ -53,25 +48,16 @@ class Ring {
     return VALUES_OFFSET + tile % STAGES * VALUE_SLABS * SLAB_BYTES;
   }
 
-  // A map shows all heads as one matrix, in which this head starts at `offset`.
-  template <int SLABS, int BYTES, Index PITCH>
-  DEVICE void copy_slabs(int to, const TensorMap& map, Index offset, int row,
-                         SharedAddress signal) const {
-#pragma unroll
-    for (int slab = 0; slab < SLABS; ++slab)
-      copy_rows(start + to + slab * BYTES, map, offset % PITCH + slab * 64, offset / PITCH + row,
-                signal);
-  }
-
   DEVICE void copy_step(int step) const {
     const bool has_keys = step < tiles, has_values = step > 0;
     expect_bytes(filled(step), (has_keys * HEAD_SLABS + has_values * VALUE_SLABS) * SLAB_BYTES);
     if (has_keys)
-      copy_slabs<HEAD_SLABS, SLAB_BYTES, KEY_PITCH>(keys_offset(step), key_map, KEY_HEAD_OFFSET,
-                                                    key_of(step), filled(step));
+      copy_slabs<HEAD_SLABS, SLAB_BYTES, KEY_PITCH>(start + keys_offset(step), key_map,
+                                                    KEY_HEAD_OFFSET, key_of(step), filled(step));
     if (has_values)
-      copy_slabs<VALUE_SLABS, SLAB_BYTES, VALUE_PITCH>(
-          values_offset(step - 1), value_map, VALUE_HEAD_OFFSET, key_of(step - 1), filled(step));
+      copy_slabs<VALUE_SLABS, SLAB_BYTES, VALUE_PITCH>(start + values_offset(step - 1), value_map,
+                                                       VALUE_HEAD_OFFSET, key_of(step - 1),
+                                                       filled(step));
   }
 
  public:
@@ -105,8 +91,8 @@ class Ring {
   DEVICE void copy_queries(const TensorMap& map, int first_query) const {
     if (is_producer && elect_one_lane()) {
       expect_bytes(queries_filled(), HEAD_SLABS * QUERY_SLAB_BYTES);
-      copy_slabs<HEAD_SLABS, QUERY_SLAB_BYTES, QUERY_PITCH>(0, map, QUERY_HEAD_OFFSET, first_query,
-                                                            queries_filled());
+      copy_slabs<HEAD_SLABS, QUERY_SLAB_BYTES, QUERY_PITCH>(start, map, QUERY_HEAD_OFFSET,
+                                                            first_query, queries_filled());
     }
     sync_warp();
   }
@@ -135,17 +121,10 @@ class Ring {
     sync_warp();
   }
 
-  // What follows the last value may be NaN, which a weight of 0 would not remove.
   DEVICE void clear_values_past_the_end() const {
     const int lines = int(KEYS) - key_of(tiles - 1);
     if (lines >= BLOCK_KEYS) return;
-#pragma unroll 1
-    for (int byte = lines * LINE_BYTES + threadIdx.x * 16; byte < SLAB_BYTES; byte += THREADS * 16)
-#pragma unroll
-      for (int slab = 0; slab < VALUE_SLABS; ++slab) {
-        char* const to = shared_memory() + values_offset(tiles - 1) + slab * SLAB_BYTES + byte;
-        store_pack<4>(reinterpret_cast<unsigned*>(to), Pack<unsigned, 4>{});
-      }
+    clear_values<SLAB_BYTES>(shared_memory() + values_offset(tiles - 1), lines, BLOCK_KEYS);
     publish_stores();
     sync_block();
   }
@@ -212,7 +191,7 @@ class Rows {
   // Turns products into weights. If ONLY_SCALED, the scale joins the exponent's one instruction.
   template <bool ONLY_SCALED>
   DEVICE void weigh(Products& products, int tile) {
-    constexpr float FACTOR = (ONLY_SCALED ? SCORE_SCALE : 1.0f) * 1.442695041f;
+    constexpr float FACTOR = (ONLY_SCALED ? SCORE_SCALE : 1.0f) * LOG2_E;
     pin_registers(products);
     if (ONLY_SCALED) visible.hide(products, warp_query, ring.key_of(tile));
     else apply_scores(products, ring.key_of(tile));

@@ -1,37 +1,27 @@
 """Fused attention on Hopper's wgmma and copy engine (TMA), in 16 bits."""
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gputune_flow.devices.cuda.architecture import has_warpgroups
-from gputune_flow.kernels.c_source import STORAGE_TYPES, defines
+from gputune_flow.kernels.c_source import defines
 from gputune_flow.kernels.cuda import occupancy
-from gputune_flow.kernels.cuda.attention import attention_mma, running_softmax
+from gputune_flow.kernels.cuda.attention import head_copies, running_softmax
+from gputune_flow.kernels.cuda.attention.head_copies import LINE_BYTES, SLAB_COLUMNS
 from gputune_flow.kernels.cuda.gemm.gemm_results import Settings
 from gputune_flow.kernels.template import Kernel, Knobs, Table, product, select
 from gputune_flow.workloads import DeviceInfo, Workload
-from gputune_flow.workloads.hardware import HALF_TYPES
-from gputune_flow.workloads.launch import MAP_TYPES, TensorMap
-from gputune_flow.workloads.sizes import ceil_div, is_fixed, largest
+from gputune_flow.workloads.sizes import ceil_div, largest
 
 NAME = "attention_wgmma"
-SOURCES = running_softmax.sources(NAME, "hopper.cuh")
-SLAB_COLUMNS, LINE_BYTES = 64, 128
+SOURCES = running_softmax.sources(NAME, *head_copies.SHARED_FILES)
 FEWEST_QUERIES = 33  # a warpgroup computes 64, however many there are
 STORED_COLUMNS = 4
 
 
 def accepts(workload: Workload, device: DeviceInfo) -> bool:
-    return (
-        has_warpgroups(device)
-        and attention_mma.takes_whole_chunks(workload, device)
-        and workload.precision in HALF_TYPES
-        and largest(workload.shape[2]) >= FEWEST_QUERIES
-        and all(_heads_as_matrix(workload, index, lines=8) for index in range(3))
-    )
+    return head_copies.can_feed(workload, device) and largest(workload.shape[2]) >= FEWEST_QUERIES
 
 
 def space(workload: Workload, device: DeviceInfo) -> Table:
@@ -56,7 +46,7 @@ def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
     shared_bytes, registers = _shared_bytes(workload, knobs), _registers(workload, knobs)
     found = occupancy.fill(device, _blocks(workload, knobs), 128 * groups, shared_bytes, registers)
     steps = running_softmax.tiles_in_band(workload, knobs["block_queries"], keys)
-    columns = SLAB_COLUMNS * sum(_slabs(workload))
+    columns = SLAB_COLUMNS * sum(head_copies.slabs(workload))
     # For one warpgroup and tile. The two overlap as far as other work is there to take turns with.
     product_cycles, softmax_cycles = keys * columns / 32, 5 * keys + columns + 60
     together = groups * np.minimum(found["resident_blocks"], found["busiest_unit_blocks"])
@@ -75,52 +65,19 @@ default = occupancy.least_estimated(space, features)
 
 def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     queries, keys = knobs["block_queries"], knobs["block_keys"]
-    found = (_heads_as_matrix(workload, *each) for each in enumerate((queries, keys, keys)))
-    maps = tuple(filter(None, found))
-    query_pitch, key_pitch, value_pitch = (each.strides[0] // 2 for each in maps)
     shared_bytes, scan_bytes = _shared_bytes(workload, knobs), running_softmax.scan_bytes(workload)
-    constants = occupancy.launch_constants(2 * queries) + defines(
-        ELEMENT_TYPE=STORAGE_TYPES[workload.inputs[0].dtype],
-        BLOCK_QUERIES=queries,
+    launch = occupancy.main_launch(knobs, _blocks(workload, knobs), 2 * queries, shared_bytes)
+    launch, constants = head_copies.with_maps(launch, workload, queries, keys)
+    constants += occupancy.launch_constants(2 * queries) + defines(
         BLOCK_KEYS=keys,
         STAGES=knobs["stages"],
         PIPELINED=knobs["pipelined"],
         RESIDENT_BLOCKS=_resident(workload, device, knobs),
-        QUERY_PITCH=query_pitch,
-        KEY_PITCH=key_pitch,
-        VALUE_PITCH=value_pitch,
         SCANS_KEYS=scan_bytes > 0,
         MASK_OFFSET=int(shared_bytes) - scan_bytes,
     )
-    launch = occupancy.main_launch(knobs, _blocks(workload, knobs), 2 * queries, shared_bytes)
-    return Kernel(
-        running_softmax.attention_source(NAME, workload, device, STORED_COLUMNS, constants),
-        (replace(launch, tensor_maps=maps),),
-    )
-
-
-def _heads_as_matrix(workload: Workload, index: int, lines: int) -> TensorMap | None:
-    """One matrix in which the heads lie beside or below each other, even if their length varies."""
-    operand = workload.inputs[index]
-    pitch, size = operand.strides[2], operand.shape[3]
-    if not is_fixed((pitch, operand.offset)) or not pitch or size % 16:
-        return None
-    axes = zip(operand.shape[:2], operand.strides[:2], strict=True)
-    beside = [((count - 1) * (stride % pitch), stride % pitch) for count, stride in axes]
-    width = largest(operand.offset % pitch + sum(reach for reach, _ in beside) + size)
-    if not is_fixed(tuple(beside)) or width > pitch or operand.span_bytes >= 2**31:
-        return None
-    rows = (operand.span_bytes // operand.itemsize - width) // largest(pitch) + 1
-    strides = (largest(pitch) * operand.itemsize,)
-    return TensorMap(
-        index, MAP_TYPES[operand.itemsize], (width, rows), strides, (SLAB_COLUMNS, lines)
-    )
-
-
-def _slabs(workload: Workload) -> tuple[int, int]:
-    """Of a head of keys, and of one of values."""
-    keys, values = (ceil_div(x.shape[3], SLAB_COLUMNS) for x in workload.inputs[1:3])
-    return keys, values
+    source = running_softmax.attention_source(NAME, workload, device, STORED_COLUMNS, constants)
+    return Kernel(source, (launch,))
 
 
 def _blocks(workload: Workload, knobs: Settings) -> Any:
@@ -132,7 +89,11 @@ def _most_tiles(workload: Workload, knobs: Settings) -> Any:
 
 
 def _registers(workload: Workload, knobs: Settings) -> Any:
-    return 32 * _slabs(workload)[1] + knobs["block_keys"] * (2 + knobs["pipelined"]) // 4 + 32
+    return (
+        32 * head_copies.slabs(workload)[1]
+        + knobs["block_keys"] * (2 + knobs["pipelined"]) // 4
+        + 32
+    )
 
 
 def _register_limit(knobs: Settings, blocks: int) -> Any:
@@ -148,6 +109,9 @@ def _resident(workload: Workload, device: DeviceInfo, knobs: Knobs) -> int:
 
 
 def _shared_bytes(workload: Workload, knobs: Settings) -> Any:
-    slots, slabs = np.minimum(knobs["stages"], _most_tiles(workload, knobs)), _slabs(workload)
+    slots, slabs = (
+        np.minimum(knobs["stages"], _most_tiles(workload, knobs)),
+        head_copies.slabs(workload),
+    )
     lines = slabs[0] * knobs["block_queries"] + slots * sum(slabs) * knobs["block_keys"]
     return lines * LINE_BYTES + 16 * knobs["stages"] + 8 + running_softmax.scan_bytes(workload)

@@ -16,8 +16,12 @@ struct Tile {
   DEVICE explicit Tile(const Pointers& p, Index number = blockIdx.x) {
     const Index tile = number / SPLIT;
     part = number % SPLIT;
-    first_column = (ROWS_FIRST ? tile / ROW_TILES : tile) % COLUMN_TILES * BLOCK_COLUMNS;
-    first_row = (ROWS_FIRST ? tile : tile / COLUMN_TILES) % ROW_TILES * BLOCK_ROWS;
+    // Neighbours run on SMs that share a path to L2, where their reads of one line count once. So
+    // tiles are numbered across the SHARERS, down a stack, across the matrix, and then down it.
+    const Index stack = ROWS_FIRST ? ROW_TILES : STACKED_TILES;
+    const Index column = tile / SHARERS / stack * SHARERS + tile % SHARERS;
+    first_column = column % COLUMN_TILES * BLOCK_COLUMNS;
+    first_row = (column / COLUMN_TILES * stack + tile / SHARERS % stack) % ROW_TILES * BLOCK_ROWS;
     group = GROUPS == 1 ? 0 : tile / COLUMN_TILES / ROW_TILES;
   }
 };

@@ -2,13 +2,6 @@
 // whose windows span a region of the conv's image. The tile's rows are the pixels of that region
 // that lie inside the image, line after line.
 
-// The assembler would put arithmetic off until its result is needed, which is after the wait for
-// the previous kernel. It does not move a shuffle. Whole warps must call this.
-template <typename Integer>
-DEVICE Integer worked_out(Integer value) {
-  return sizeof(value) == 4 ? shuffle_xor(int(value), 0) : value;
-}
-
 constexpr int span_of(int results, int step, int taps, int dilation) {
   return (results - 1) * step + (taps - 1) * dilation + 1;
 }

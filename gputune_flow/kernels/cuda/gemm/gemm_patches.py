@@ -167,6 +167,7 @@ def patch_kernel(
         TAPS_THROUGH_L1=knobs.get("taps_through_l1", 0),
         SPLIT=1,
         SHARERS=1,
+        STACKED_TILES=1,
         ROWS_FIRST=False,
         BIAS_OFFSET=bias.offset,
         BIAS_STRIDE=bias.strides[0],

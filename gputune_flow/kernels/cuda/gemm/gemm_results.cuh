@@ -6,7 +6,7 @@
 
 // The copy engine is slower to start than single stores, but far faster with many. Such sums take
 // the operands' place, so that the next kernel has room to start.
-#define SENDS_BANDS (CLUSTERED && BLOCK_ROWS > FEW_ROWS)
+#define SENDS_BANDS (CLUSTERED && !SENDS_FROM_REGISTERS)
 #define INBOX_OPENS_LATE SENDS_BANDS
 #include "inbox.cuh"
 
@@ -67,25 +67,32 @@ class TileResults {
             tile.first_column + tile_column};
   }
 
+  DEVICE bool has_work(int pass) const {
+    constexpr int PACKS = OWNED_ROWS * ROW_PACKS;
+    return PACKS % (BATCH * THREADS) == 0 || pass * THREADS + threadIdx.x / 32 * 32 < PACKS;
+  }
+
   // They follow the row's sums, unless other blocks may send them while the operands are there.
   DEVICE Result* moments_of(int row) const {
     if (SHARERS == 1) return partials + row * PITCH + BLOCK_COLUMNS;
     return reinterpret_cast<Result*>(shared_memory() + INBOX_SIGNAL_OFFSET) - 2 * (row + 1);
   }
 
-  DEVICE void fetch(int first_pass) {
+  DEVICE void fetch(int first_pass, bool constants, bool activations) {
 #pragma unroll
     for (int i = 0; i < BATCH; ++i) {
       const Place at = place(first_pass + i);
-      epilogues[i].load(p, result_row(p, tile.group, at.row),
-                        result_column(p, tile.group, at.column));
+      const Index row = result_row(p, tile.group, at.row);
+      const Index column = result_column(p, tile.group, at.column);
+      if (constants) epilogues[i].load_constants(p, row, column);
+      if (activations) epilogues[i].load_activations(p, row, column);
     }
   }
 
   DEVICE void store(const Place& at, const Epilogue& epilogue) const {
-    Pack<Result, WIDTH> sums = {};
+    auto sums = load_pack<WIDTH>(partials + at.shared_offset);
 #pragma unroll
-    for (int layer = 0; layer < LAYERS; ++layer)
+    for (int layer = 1; layer < LAYERS; ++layer)
       add_pack(sums.lanes, partials + layer * OWNED_ROWS * PITCH + at.shared_offset);
     if (!MEETS_IN_SCRATCH || tile.part == 0) add_padding(p, tile, at.row, at.column, fill, sums);
 #if MEETS_IN_SCRATCH
@@ -106,13 +113,16 @@ class TileResults {
   }
 
  public:
-  DEVICE TileResults(const Pointers& p, const Tile& tile) : p(p), tile(tile) {}
+  // Make it before the wait for the previous kernel: a bias may have to come from memory.
+  DEVICE TileResults(const Pointers& p, const Tile& tile) : p(p), tile(tile) {
+    if (FETCH_EARLY) fetch(0, true, false);
+  }
 
-  // Call before the main loop, which then hides the latency of bias and residual.
+  // Call before the main loop, which then hides the latency of a residual.
   DEVICE void fetch_epilogue_inputs() {
     fill = FILL;
     wait_for_inboxes();
-    if (FETCH_EARLY) fetch(0);
+    if (FETCH_EARLY) fetch(0, false, true);
   }
 
   DEVICE void begin() {
@@ -143,8 +153,8 @@ class TileResults {
 
 #if SHARERS > 1
   // The same, for a block of the cluster that has the same rows. It needs no `begin`.
-  DEVICE void send_moments(int rank, unsigned row, float sum, float squares) {
-    send_pair(rank, moments_of(row), sum, squares);
+  DEVICE void send_moments(int partner, unsigned row, float sum, float squares) {
+    send_pair(partner, moments_of(row), sum, squares);
   }
 #endif
 
@@ -172,9 +182,10 @@ class TileResults {
 #pragma unroll 1
     for (int first_pass = 0; first_pass < PASSES; first_pass += BATCH) {
       if (CLUSTERED && owned_rows() == 0) break;
-      if (!MEETS_IN_SCRATCH && (first_pass > 0 || !FETCH_EARLY)) fetch(first_pass);
+      if (!MEETS_IN_SCRATCH && (first_pass > 0 || !FETCH_EARLY)) fetch(first_pass, true, true);
 #pragma unroll
-      for (int i = 0; i < BATCH; ++i) store(place(first_pass + i), epilogues[i]);
+      for (int i = 0; i < BATCH; ++i)
+        if (i < BATCH - 1 || has_work(first_pass + i)) store(place(first_pass + i), epilogues[i]);
     }
     close_inbox();
   }

@@ -36,7 +36,13 @@ def tile_count(problem: Problem, knobs: Settings) -> Any:
 
 def places_taken(problem: Problem, knobs: Settings) -> Any:
     """The blocks, and for large clusters a tenth more: each must fit one group of SMs."""
-    return tile_count(problem, knobs) * knobs["split"] * (10 + (knobs["split"] > 2)) // 10
+    is_large = _cluster_blocks(knobs) > 2
+    return tile_count(problem, knobs) * knobs["split"] * (10 + is_large) // 10
+
+
+def _cluster_blocks(knobs: Settings) -> Any:
+    partners = knobs["split"] * knobs.get("sharers", 1)
+    return partners * np.where(partners > 1, knobs.get("stacked", 1), 1)
 
 
 def tile_fill(problem: Problem, knobs: Settings) -> Any:
@@ -65,11 +71,24 @@ def shared_layout(device: DeviceInfo, knobs: Settings, tile_bytes: Any) -> tuple
     """
     owners = knobs["split"] if has_clusters(device) else 1
     rows = ceil_div(knobs["block_rows"], owners) * owners * knobs.get("warps_deep", 1)
-    partial_bytes = rows * (knobs["block_columns"] + 8) * 4
-    offset = (owners > 1) * np.where(knobs["block_rows"] > FEW_ROWS, partial_bytes, tile_bytes)
+    staged_bytes, is_direct = rows * (knobs["block_columns"] + 8) * 4, knobs.get("direct_run", 0)
+    partial_bytes = np.where(is_direct, _lane_inbox_bytes(knobs, owners), staged_bytes)
+    offset = (owners > 1) * np.where(_sends_from_registers(knobs), tile_bytes, partial_bytes)
     is_shared = knobs.get("sharers", 1) > 1
     inbox_bytes = is_shared * 8 * rows + (is_shared | (owners > 1)) * occupancy.INBOX_BYTES
     return offset, np.maximum(tile_bytes, offset + partial_bytes) + inbox_bytes
+
+
+def _sends_from_registers(knobs: Settings) -> Any:
+    return (knobs["block_rows"] <= FEW_ROWS) | (knobs.get("direct_run", 0) > 0)
+
+
+def _lane_inbox_bytes(knobs: Settings, owners: Any) -> Any:
+    """For gemm_lane_results.cuh."""
+    run, across = np.maximum(knobs.get("direct_run", 0), 1), knobs.get("warps_across", 1)
+    owned = ceil_div(knobs["block_columns"] // across // (4 * run), owners)
+    threads = 128 * ceil_div(knobs["block_rows"], 64) * across
+    return (owners > 1) * owners * owned * 2 * run * threads * 4
 
 
 def with_sharers(workload: Workload, device: DeviceInfo, table: Table) -> Table:
@@ -80,6 +99,18 @@ def with_sharers(workload: Workload, device: DeviceInfo, table: Table) -> Table:
     across = ceil_div(Problem.of(workload).columns, table["block_columns"])
     fits = (across % table["sharers"] == 0) & (table["sharers"] <= device.largest_cluster)
     return select(table, fits & ((table["sharers"] == 1) | (table["split"] == 1)))
+
+
+def with_stacks(workload: Workload, device: DeviceInfo, table: Table) -> Table:
+    """The knob for the tiles of one column that run side by side, and so read weights as one."""
+    problem = Problem.of(workload)
+    if workload.symbols or _weights_outgrow_cache(workload, device):
+        return cross(table, stacked=(1,))
+    table = cross(table, stacked=(1, 2, 4))
+    fits = ceil_div(problem.rows, table["block_rows"]) % table["stacked"] == 0
+    fits &= _cluster_blocks(table) <= device.largest_cluster
+    fits &= tile_count(problem, table) * table["split"] <= device.units
+    return select(table, fits | (table["stacked"] == 1))
 
 
 def moment_cycles(workload: Workload, knobs: Settings) -> Any:
@@ -126,7 +157,8 @@ def tiled_kernel(
         TAPS_THROUGH_L1=knobs.get("taps_through_l1", 0),
         SPLIT=split,
         SHARERS=sharers,
-        FEW_ROWS=FEW_ROWS,
+        STACKED_TILES=knobs.get("stacked", 1),
+        SENDS_FROM_REGISTERS=bool(_sends_from_registers(knobs)),
         ROWS_FIRST=_weights_outgrow_cache(workload, device),
         DOWN_ROWS=rows_are_neighbours(workload, problem),
         PARTIALS_OFFSET=int(partials_offset),
@@ -134,7 +166,8 @@ def tiled_kernel(
     )
     walk = replace(problem.walk, width=knobs.get("direct_run") or problem.walk.width)
     source = codegen.kernel_source(template, workload, walk, constants)
-    blocks, cluster = tile_count(problem, knobs) * split, 1 if uses_scratch else split * sharers
+    blocks = tile_count(problem, knobs) * split
+    cluster = 1 if uses_scratch else int(_cluster_blocks(knobs))
     main = occupancy.main_launch(knobs, blocks, threads, shared_bytes, cluster)
     if not uses_scratch:
         return Kernel(source, (main,), packings=packings)

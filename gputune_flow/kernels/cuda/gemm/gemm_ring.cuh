@@ -24,7 +24,10 @@ struct Ring {
 DEVICE void copy_right(const Pointers& p, const Tile& tile, const Ring& ring, int step, int stage) {
   expect_bytes(ring.filled(stage), SLAB_BYTES);
   const char* weights = packed_slab(p, tile, tile.part * PART_SLABS + step);
-  copy_bytes(ring.slab(stage) + LEFT_SLAB_BYTES, weights, RIGHT_SLAB_BYTES, ring.filled(stage));
+  const SharedAddress to = ring.slab(stage) + LEFT_SLAB_BYTES;
+  // Where all blocks run at once, nothing reads the weights again until the next inference.
+  if (IS_ONE_WAVE) copy_passing_bytes(to, weights, RIGHT_SLAB_BYTES, ring.filled(stage));
+  else copy_bytes(to, weights, RIGHT_SLAB_BYTES, ring.filled(stage));
 }
 
 DEVICE void copy_left(const Pointers& p, const TensorMap& map, const Tile& tile, const Ring& ring,

@@ -6,7 +6,7 @@ from typing import Any
 
 from gputune_flow.devices.cuda.architecture import has_warpgroups
 from gputune_flow.kernels.c_source import coalesce, defines
-from gputune_flow.kernels.cuda.gemm import gemm_codes, gemm_operands, gemm_slabs
+from gputune_flow.kernels.cuda.gemm import gemm_codes, gemm_operands, gemm_results, gemm_slabs
 from gputune_flow.kernels.cuda.gemm.gemm_operands import LINE_BYTES, Problem
 from gputune_flow.kernels.template import Kernel, Knobs
 from gputune_flow.workloads import Conv, DeviceInfo, Workload
@@ -50,7 +50,9 @@ def ring_kernel(
     """`threads` multiply. The ring's signals end the `shared_bytes` of the launch."""
     left_map = _left_map(workload, knobs["block_rows"])
     assert left_map is not None
+    blocks = gemm_results.tile_count(Problem.of(workload), knobs) * knobs["split"]
     constants += defines(
+        IS_ONE_WAVE=not workload.symbols and blocks <= device.units,
         WINDOWED=bool(left_map.steps),
         STAGES=stages,
         SIGNALS_OFFSET=launch["shared_bytes"] - SIGNAL_BYTES * stages,

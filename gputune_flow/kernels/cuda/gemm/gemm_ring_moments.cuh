@@ -1,32 +1,31 @@
 // The sums of a matmul's left rows and of their squares, from the slabs that wgmma reads. Shared
 // memory has little time to spare beside it, so the SHARERS blocks of a cluster, which have the
-// same rows, each sum some of them.
+// same rows, each sum some of them. A warpgroup of HELPERS spares the multiplying ones this work.
 #include "gemm_slabs.cuh"
 
 #if HAS_MOMENTS
 
 class SlabMoments {
-  static constexpr int OWN_ROWS = CEIL_DIV(BLOCK_ROWS, SHARERS), ROOM = THREADS / OWN_ROWS;
+  static constexpr int SUMMERS = HELPERS ? 128 * HELPERS : THREADS;  // the block's last threads
+  static constexpr int OWN_ROWS = CEIL_DIV(BLOCK_ROWS, SHARERS), ROOM = SUMMERS / OWN_ROWS;
   static constexpr int TEAM = ROOM >= 8 ? 8 : ROOM >= 4 ? 4 : ROOM >= 2 ? 2 : 1;  // for one row
   static constexpr int CHUNKS = LINE_CHUNKS / TEAM;
 
-  const int own_row = threadIdx.x / TEAM, member = threadIdx.x % TEAM;
+  const int own_row = (threadIdx.x + SUMMERS - THREADS) / TEAM, member = threadIdx.x % TEAM;
   const int row = blockIdx.x % SHARERS * OWN_ROWS + own_row;
   const bool has_row = own_row < OWN_ROWS && row < BLOCK_ROWS;
   float sums[2] = {}, squares[2] = {};
   // Added a step late, so that the products never wait for their load.
-  Pack<unsigned, 4> chunks[CHUNKS] = {};
+  PackedWords<Element, CHUNK_DEPTH> chunks[CHUNKS] = {};
 
   DEVICE void add_chunks() {
 #pragma unroll
-    for (const auto& chunk : chunks) {
-      const auto& values = reinterpret_cast<const Pack<Element, CHUNK_DEPTH>&>(chunk);
+    for (const auto& values : chunks)
 #pragma unroll
       for (int k = 0; k < CHUNK_DEPTH; ++k) {
         const float x = as_float(values[k]);
         sums[k % 2] += x, squares[k % 2] += x * x;
       }
-    }
   }
 
  public:
@@ -36,8 +35,9 @@ class SlabMoments {
     pin_register(sums[0]);  // releasing a stage waits for no load, so its chunks must be in use
 #pragma unroll
     for (int i = 0; i < CHUNKS; ++i) {
-      const int offset = row * LINE_BYTES + (CHUNKS * member + (i ^ row % CHUNKS)) * 16;
-      if (has_row) chunks[i] = load_pack<4>(reinterpret_cast<const unsigned*>(slab + offset));
+      const int chunk = CHUNKS * member + (i ^ row % CHUNKS);
+      const int offset = (has_row ? row : 0) * LINE_BYTES + chunk * 16;
+      chunks[i].words = load_pack<4>(reinterpret_cast<const unsigned*>(slab + offset));
     }
   }
 
@@ -49,8 +49,8 @@ class SlabMoments {
     for (int mask = 1; mask < TEAM; mask *= 2)
       sums[0] += shuffle_xor(sums[0], mask), squares[0] += shuffle_xor(squares[0], mask);
 #if SHARERS > 1
-    for (int rank = member; has_row && rank < SHARERS; rank += TEAM)
-      results.send_moments(rank, row, sums[0], squares[0]);
+    for (int partner = member; has_row && partner < SHARERS; partner += TEAM)
+      results.send_moments(partner, row, sums[0], squares[0]);
 #endif
   }
 

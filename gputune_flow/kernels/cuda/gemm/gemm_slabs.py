@@ -199,8 +199,9 @@ def packed_weights(
     if summed_taps:
         lines = problem.groups * all_slabs(workload) * ceil_div(problem.columns, 8) * 8
         constants += defines(TAP_SUMS_OFFSET=(lines + WIDEST_TILE) * LINE_BYTES)
+    run = knobs.get("direct_run", 0)  # pairs are neighbours as it is
     packing = SlabPacking(
-        problem.right_axes, gemm_operands.right_type(dtype), summed_taps, knobs.get("direct_run", 0)
+        problem.right_axes, gemm_operands.right_type(dtype), summed_taps, run if run > 2 else 0
     )
     return constants, {1: packing} if workload.inputs[1].constant else {}
 

@@ -219,6 +219,16 @@ void load_warp_matrices(unsigned* to, const void* row, bool transposed) {
   }
 }
 
+void store_matrices_transposed(void* line, unsigned first, unsigned second) {
+  const uint32_t own[2] = {first, second};
+  const auto& all = exchange(own, sizeof own);
+  const int lane = self->thread % WARP, column = lane % 8;
+  if (lane >= 16) return;
+  require_aligned(line);
+  for (int row = 0; row < 8; ++row)
+    static_cast<uint16_t*>(line)[row] = all[4 * row + column / 2][lane / 8] >> column % 2 * 16;
+}
+
 // As the PTX manual lays out m16n8k8, k16 and k32: a row or column is eight words deep. Lane
 // 4 * g + t has words t and t + 4 of column g, and of rows g and g + 8, in the order (g, t),
 // (g + 8, t), (g, t + 4), (g + 8, t + 4). Its sums are columns 2t and 2t + 1 of those rows.
@@ -282,17 +292,24 @@ void copy_voxels(void* to, const TensorMap& map, int channel, int x, int y, int 
 }
 
 void start_warpgroup_multiply(void* sums, int count, const char* left, const char* right,
-                              Factors type, bool adds) {
+                              Factors type, bool adds, bool left_across_lines) {
+  if (left_across_lines && uintptr_t(left) % 1024)
+    fault = "swizzled lines are not aligned to 1,024 bytes";
   const auto word_of = [](const char* lines, int line, int word) {
     const uintptr_t address = swizzled(uintptr_t(lines) + line * 128 + word * 4);
     return read_as<uint32_t>(reinterpret_cast<void*>(address));
+  };
+  const auto left_word = [=](int row, int word) -> uint32_t {
+    if (!left_across_lines) return word_of(left, row, word);
+    const auto half = [&](int k) { return word_of(left, k, row / 2) >> row % 2 * 16 & 0xffff; };
+    return half(2 * word) | half(2 * word + 1) << 16;
   };
   const int lane = self->thread % WARP, first_row = self->thread / WARP % 4 * 16 + lane / 4;
   self->multiplies.groups.back().push_back([=] {
     if (!adds) memset(sums, 0, count * 4);
     for (int i = 0; i < count; ++i)
       for (int word = 0; word < 8; ++word)
-        add_products(sums, i, word_of(left, first_row + i / 2 % 2 * 8, word),
+        add_products(sums, i, left_word(first_row + i / 2 % 2 * 8, word),
                      word_of(right, i / 4 * 8 + lane % 4 * 2 + i % 2, word), type);
   });
 }

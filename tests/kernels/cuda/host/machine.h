@@ -30,9 +30,10 @@ void start_copy(void* to, const void* from, bool valid);
 void commit_copies();
 void land_copies(int groups_still_pending);
 void load_warp_matrices(unsigned* to, const void* row, bool transposed);
+void store_matrices_transposed(void* line, unsigned first, unsigned second);
 void multiply_warp_tile(void* sums, const unsigned* a, unsigned b0, unsigned b1, Factors type);
 void start_warpgroup_multiply(void* sums, int count, const char* left, const char* right,
-                              Factors type, bool adds);
+                              Factors type, bool adds, bool left_across_lines);
 void start_multiply_held(void* sums, int count, const unsigned* left, const char* right,
                          Factors type, bool across_lines);
 void create_signal(SharedAddress signal, int arrivals);

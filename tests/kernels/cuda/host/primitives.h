@@ -118,6 +118,11 @@ inline void send_to_block(int rank, float* to, float first, float second, Shared
   alignas(16) const float pair[2] = {first, second};
   copy_to_block(rank, to, pair, sizeof pair, signal);
 }
+inline void send_to_block(int rank, float* to, float a, float b, float c, float d,
+                          SharedAddress signal) {
+  alignas(16) const float four[4] = {a, b, c, d};
+  copy_to_block(rank, to, four, sizeof four, signal);
+}
 
 inline SharedAddress ring_address() { return shared_memory(); }
 inline bool elect_one_lane() { return threadIdx.x % 32 == 0; }
@@ -129,6 +134,10 @@ void give_up_registers() {}
 template <int COUNT>
 void claim_registers() {}
 inline void publish_stores() {}
+inline void raise_in_block(int* shared, int least) { *shared = *shared < least ? least : *shared; }
+inline void add_in_block(int* shared, int term) { *shared += term; }
+inline void idle_for(unsigned) {}
+constexpr auto copy_passing_bytes = copy_bytes;
 inline void publish_signals() {}
 inline void prefetch_tensor_map(const TensorMap&) {}
 inline void send_signal(SharedAddress signal) { expect_bytes(signal, 0); }
@@ -140,15 +149,19 @@ inline void copy_rows(void* to, const TensorMap& map, int k, int row, SharedAddr
   copy_pixels(to, map, k, row, 0, 0, 0, 0, signal);
 }
 inline void begin_multiplies() {}
-inline void pin_register(float&) {}
-inline void pin_register(int&) {}
-inline void pin_register(unsigned&) {}
+template <typename Word>
+void pin_register(Word&) {}
 template <int STILL_PENDING>
 void wait_for_multiplies() { land_multiplies(STILL_PENDING); }
 template <typename Element, typename Sum, int COUNT>
 void multiply_lines(Sum (&sums)[COUNT], ChunkAddress left, ChunkAddress right, bool adds = true) {
   start_warpgroup_multiply(sums, COUNT, (const char*)(16 * left), (const char*)(16 * right),
-                           FACTORS<Element>, adds);
+                           FACTORS<Element>, adds, false);
+}
+template <typename Element, int COUNT>
+void multiply_transposed_lines(float (&sums)[COUNT], ChunkAddress left, ChunkAddress right) {
+  start_warpgroup_multiply(sums, COUNT, (const char*)(16 * left), (const char*)(16 * right),
+                           FACTORS<Element>, true, true);
 }
 template <typename Element, typename Sum, int COUNT>
 void multiply_held(Sum (&sums)[COUNT], const unsigned* left, ChunkAddress right) {
