@@ -28,10 +28,8 @@ def direct_run(workload: Workload, knobs: Settings) -> Any:
     applies &= (split == 1) | (knobs["block_rows"] >= _FEWEST_SENT_ROWS)
     applies &= not workload.reads_moments and not rows_are_neighbours(workload, problem)
     chosen, fewest_owned = 0 * columns, columns
-    is_own = (
-        not workload.shares_weights and workload.inputs[1].distinct_bytes <= _MOST_REPACKED_BYTES
-    )
-    for run in (2, 4, 8) if is_own else (2,):
+    is_small = workload.inputs[1].distinct_bytes <= _MOST_REPACKED_BYTES
+    for run in (2, 4, 8) if is_small and not workload.shares_weights else (2,):
         owned = ceil_div(columns // (4 * run), split) * run
         fits = applies & (columns % (4 * run) == 0) & (problem.columns % (4 * run) == 0)
         fits &= (owned <= fewest_owned) & ((run > 2) | (split > 1))

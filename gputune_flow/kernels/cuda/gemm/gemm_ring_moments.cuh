@@ -10,6 +10,7 @@ class SlabMoments {
   static constexpr int OWN_ROWS = CEIL_DIV(BLOCK_ROWS, SHARERS), ROOM = SUMMERS / OWN_ROWS;
   static constexpr int TEAM = ROOM >= 8 ? 8 : ROOM >= 4 ? 4 : ROOM >= 2 ? 2 : 1;  // for one row
   static constexpr int CHUNKS = LINE_CHUNKS / TEAM;
+  static_assert(ROOM > 0, "each row needs a thread");
 
   const int own_row = (threadIdx.x + SUMMERS - THREADS) / TEAM, member = threadIdx.x % TEAM;
   const int row = blockIdx.x % SHARERS * OWN_ROWS + own_row;

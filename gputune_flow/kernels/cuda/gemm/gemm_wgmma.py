@@ -37,6 +37,7 @@ def space(workload: Workload, device: DeviceInfo) -> Table:
     legal &= _registers(tiles) <= _register_limit(tiles, blocks=1)
     table = gemm_slabs.with_splits(workload, device, select(tiles, legal))
     table = gemm_results.with_sharers(workload, device, table)
+    table = select(table, table["helpers"] * table["block_rows"] <= 128 * table["sharers"])
     table = gemm_results.with_stacks(workload, device, table)
     table = cross(table, stages=(1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 18))
     stages, steps = table["stages"], gemm_slabs.part_slabs(workload, table)
