@@ -35,7 +35,8 @@ def cases(card, precision):
 
 @pytest.mark.extended
 @pytest.mark.parametrize(
-    ("architecture", "precision"), [("sm_90a", "fp16"), ("sm_80", "bf16"), ("sm_75", "fp16")]
+    ("architecture", "precision"),
+    [("sm_90a", "fp16"), ("sm_90a", "tf32"), ("sm_80", "bf16"), ("sm_75", "fp16")],
 )
 def test_they_are_right_on_the_emulator(architecture, precision):
     for case in cases(CARDS[architecture], precision):

@@ -17,7 +17,7 @@ class SlabMoments {
   const bool has_row = own_row < OWN_ROWS && row < BLOCK_ROWS;
   float sums[2] = {}, squares[2] = {};
   // Added a step late, so that the products never wait for their load.
-  PackedWords<Element, CHUNK_DEPTH> chunks[CHUNKS] = {};
+  Held<Element, CHUNK_DEPTH, CHUNK_DEPTH> chunks[CHUNKS] = {};
 
   DEVICE void add_chunks() {
 #pragma unroll
@@ -38,7 +38,8 @@ class SlabMoments {
     for (int i = 0; i < CHUNKS; ++i) {
       const int chunk = CHUNKS * member + (i ^ row % CHUNKS);
       const int offset = (has_row ? row : 0) * LINE_BYTES + chunk * 16;
-      chunks[i].words = load_pack<4>(reinterpret_cast<const unsigned*>(slab + offset));
+      const auto first = reinterpret_cast<const Element*>(slab + offset);
+      chunks[i] = load_held<CHUNK_DEPTH, CHUNK_DEPTH>(first, 1);
     }
   }
 

@@ -130,19 +130,18 @@ DEVICE void consume(const Pointers& p, const Tile& tile, const Ring& ring, int g
 #else
   SlabMoments moments;
   const auto add_slab = [&](int stage) { moments.add_slab(shared_memory() + stage * SLAB_BYTES); };
-  if (HELPERS && group >= GROUPS_DOWN * WARPS_ACROSS) {
+  const bool is_helper = HELPERS && group >= GROUPS_DOWN * WARPS_ACROSS;
+  if (is_helper) {
     go_round(tile, ring, add_slab);
     moments.share(results);
-    results.begin();
-    moments.put(results);
   } else {
     own.multiply(tile, ring, [&](int stage) { if (!HELPERS) add_slab(stage); });
     if (!HELPERS) moments.share(results);
     own.wait();
-    results.begin();
-    if (!HELPERS) moments.put(results);
-    own.put(results);
   }
+  results.begin();
+  if (is_helper || !HELPERS) moments.put(results);
+  if (!is_helper) own.put(results);
   results.finish();
 #endif
 }
