@@ -15,10 +15,9 @@ from gputune_flow.kernels.cuda.gemm import (
     gemm_teams,
     gemm_vector,
     gemm_wgmma,
-    patches_general,
-    patches_mma,
     wider_channels,
 )
+from gputune_flow.kernels.cuda.patches import patches_general, patches_mma
 from gputune_flow.kernels.cuda.recurrence import recurrence
 from gputune_flow.kernels.cuda.streaming import (
     elementwise,

@@ -7,7 +7,7 @@ import pytest
 from gputune_flow.devices.device import open_device
 from gputune_flow.kernels.catalog import default_config, make_kernel
 from gputune_flow.kernels.cuda.compiler import compile_source
-from gputune_flow.kernels.cuda.gemm import patches_mma
+from gputune_flow.kernels.cuda.patches import patches_mma
 from gputune_flow.kernels.template import row, select
 from gputune_flow.measure.harness import WrongResultError, check_kernel
 from gputune_flow.measure.repetition import shorten

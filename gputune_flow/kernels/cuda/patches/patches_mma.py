@@ -8,10 +8,11 @@ import numpy as np
 from gputune_flow.devices.cuda.architecture import has_tensor_cores
 from gputune_flow.kernels.c_source import defines
 from gputune_flow.kernels.cuda import codegen, occupancy
-from gputune_flow.kernels.cuda.gemm import gemm_mma, gemm_operands, gemm_patches, gemm_slabs
+from gputune_flow.kernels.cuda.gemm import gemm_mma, gemm_operands, gemm_slabs
 from gputune_flow.kernels.cuda.gemm.gemm_operands import LINE_BYTES
-from gputune_flow.kernels.cuda.gemm.gemm_patches import issue_cycles
 from gputune_flow.kernels.cuda.gemm.gemm_results import Settings
+from gputune_flow.kernels.cuda.patches import gemm_patches
+from gputune_flow.kernels.cuda.patches.gemm_patches import issue_cycles
 from gputune_flow.kernels.template import Kernel, Knobs, Table, cross, product, select
 from gputune_flow.workloads import ConvThenWindow, DeviceInfo, Workload
 from gputune_flow.workloads.sizes import ceil_div, largest

@@ -4,8 +4,9 @@ from typing import Any
 
 from gputune_flow.kernels.c_source import defines
 from gputune_flow.kernels.cuda import codegen, occupancy
-from gputune_flow.kernels.cuda.gemm import gemm_general, gemm_patches, patches_mma
+from gputune_flow.kernels.cuda.gemm import gemm_general
 from gputune_flow.kernels.cuda.gemm.gemm_results import Settings
+from gputune_flow.kernels.cuda.patches import gemm_patches, patches_mma
 from gputune_flow.kernels.template import Kernel, Knobs, Table, cross, select
 from gputune_flow.workloads import ConvThenWindow, DeviceInfo, Workload
 from gputune_flow.workloads.sizes import ceil_div

@@ -1,0 +1,1 @@
+"""Templates for a conv with the depthwise conv or pool after it."""
