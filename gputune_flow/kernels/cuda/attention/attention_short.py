@@ -16,6 +16,7 @@ NAME = "attention_short"
 SOURCES = running_softmax.sources(NAME, *head_copies.SHARED_FILES)
 TILE_KEYS, MOST_KEYS = 64, 512
 MOST_BLOCKS = 2  # for each SM; with more, reading the keys again for so few queries costs too much
+_MOST_THREADS = 7 * 128  # a warpgroup for each tile, where the tiles' number is prime
 _OTHER_BYTES = 384  # for the largest scores, the totals and the signals
 
 
@@ -28,14 +29,12 @@ def space(workload: Workload, device: DeviceInfo) -> Table:
     table = product(
         block_queries=(8, 16, 24, 32), bands=(1, 2, 3, 4), overlap=occupancy.overlaps(device)
     )
-    legal = (_tiles(workload) % table["bands"] == 0) & (_threads(workload, table) <= 896)
+    legal = (_tiles(workload) % table["bands"] == 0) & (_threads(workload, table) <= _MOST_THREADS)
     legal &= _registers(table) <= occupancy.register_share(_threads(workload, table))
     legal &= _shared_bytes(workload, table) <= device.fast_memory_bytes
     legal &= table["block_queries"] < largest(workload.shape[2]) + 8
-    return select(
-        table,
-        legal & (largest(_heads(workload)) * _runs(workload, table) <= MOST_BLOCKS * device.units),
-    )
+    legal &= largest(_heads(workload)) * _runs(workload, table) <= MOST_BLOCKS * device.units
+    return select(table, legal)
 
 
 def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
