@@ -11,6 +11,7 @@ from gputune_flow.devices.cuda.module import Module
 from gputune_flow.devices.device import Call, Copy
 from gputune_flow.devices.gate import Gate
 from gputune_flow.workloads import Launch
+from gputune_flow.workloads.sizes import ceil_div
 
 _ENTRY, _GATED_ENTRY = "copy_all", "copy_through_gate"
 _MOST_COPIES = 64  # in one launch
@@ -41,15 +42,14 @@ class Copier:
 
 def copy_calls(module: Module, copies: Sequence[Copy], gate: Gate | None = None) -> list[Call]:
     """The same launches, for a graph."""
+    entry, threads = (_GATED_ENTRY, _GATED_THREADS) if gate else (_ENTRY, _THREADS)
     calls: list[Call] = []
     for words, blocks, count in _launches(copies):
         table = (*words, *[0] * (3 * (_MOST_COPIES - count)))
-        launch = Launch(_ENTRY, (blocks, count, 1), (_THREADS, 1, 1))
         if gate:
             table += (gate.address, len(calls) * _MOST_COPIES)
-            grid = (-(-blocks * _THREADS // _GATED_THREADS), count, 1)
-            launch = Launch(_GATED_ENTRY, grid, (_GATED_THREADS, 1, 1))
-        calls.append(Call(module, launch, table))
+        grid = (ceil_div(blocks * _THREADS, threads), count, 1)
+        calls.append(Call(module, Launch(entry, grid, (threads, 1, 1)), table))
     return calls
 
 

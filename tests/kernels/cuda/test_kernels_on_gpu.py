@@ -13,6 +13,13 @@ from tests.measure.shortcuts import compile_all
 pytestmark = pytest.mark.gpu
 
 
+def hopper_or_skip():
+    device = open_device(DeviceSpec("cuda"))
+    if device.info.architecture != "sm_90a":
+        pytest.skip("needs Hopper")
+    return device
+
+
 def check_all(device, named, card, count):
     cases = [
         (workload, card, config)
@@ -59,9 +66,7 @@ def test_split_depth_is_right(precision, clusters):
 
 @pytest.mark.parametrize("precision", ["fp16", "tf32"])
 def test_persistent_blocks_are_right(precision):
-    device = open_device(DeviceSpec("cuda"))
-    if device.info.architecture != "sm_90a":
-        pytest.skip("needs Hopper")
+    device = hopper_or_skip()
     check_cases(device, list(persistent_cases(device.info, precision, count=8)))
 
 

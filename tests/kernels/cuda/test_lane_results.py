@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from gputune_flow.devices.device import open_device
 from gputune_flow.kernels.catalog import make_kernel
 from gputune_flow.kernels.cuda.gemm import gemm_wgmma
 from gputune_flow.kernels.cuda.gemm.gemm_lane_results import direct_run
-from gputune_flow.workloads import Config, DeviceSpec
+from gputune_flow.workloads import Config
 from tests.kernels.code_samples import of_bytes
 from tests.kernels.cuda.host_gpu import CARDS, check_on_host
 from tests.kernels.cuda.kernel_cases import with_moments
-from tests.kernels.cuda.test_kernels_on_gpu import check_cases
+from tests.kernels.cuda.test_kernels_on_gpu import check_cases, hopper_or_skip
 from tests.kernels.workload_samples import conv, matmul
 
 HOPPER = CARDS["sm_90a"]
@@ -62,7 +61,5 @@ def test_a_stack_is_one_cluster_only_where_its_tiles_have_partners():
 
 @pytest.mark.gpu
 def test_they_are_right_on_the_gpu():
-    device = open_device(DeviceSpec("cuda"))
-    if device.info.architecture != "sm_90a":
-        pytest.skip("needs Hopper")
+    device = hopper_or_skip()
     check_cases(device, list(cases(device.info)))

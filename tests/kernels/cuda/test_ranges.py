@@ -14,7 +14,7 @@ from gputune_flow.workloads import DeviceSpec
 from gputune_flow.workloads.sizes import symbol
 from tests.kernels.cuda.host_gpu import CARDS, check_on_host
 from tests.kernels.cuda.kernel_cases import drawn_configs
-from tests.kernels.cuda.test_kernels_on_gpu import check_cases
+from tests.kernels.cuda.test_kernels_on_gpu import check_cases, hopper_or_skip
 from tests.kernels.cuda.test_kernels_on_host import check_drawn
 from tests.kernels.workload_samples import conv
 from tests.models.range_graphs import EVERY_BLOCK, FAMILIES, save_blocks
@@ -89,9 +89,7 @@ def test_teams_and_strips_are_right_over_a_range():
 
 @pytest.mark.gpu
 def test_teams_and_strips_are_right_over_a_range_on_the_gpu():
-    device = open_device(DeviceSpec("cuda"))
-    if device.info.architecture != "sm_90a":
-        pytest.skip("needs Hopper")
+    device = hopper_or_skip()
     check_cases(device, list(many_tiles(device.info)))
 
 

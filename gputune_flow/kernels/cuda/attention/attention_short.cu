@@ -210,8 +210,7 @@ DEVICE void sum_values(const Pointers& p, const QueryBlock& block, const Copies&
     pin_register(factors[own]);
   }
   wait_for_multiplies<0>();
-#pragma unroll
-  for (float& sum : sums) pin_register(sum);
+  pin_registers(sums);
 #pragma unroll
   for (int i = 0; i < 2 * OWN_QUERIES; ++i) {
     const Index query = block.first_query + in_block(own_query(i)), column = slab * 64 + row_of(i);

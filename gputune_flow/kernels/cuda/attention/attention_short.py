@@ -1,6 +1,5 @@
 """Attention over few keys and for few heads, in 16 bits, with the least latency on Hopper."""
 
-import math
 from typing import Any
 
 from gputune_flow.kernels.c_source import defines
@@ -33,13 +32,13 @@ def space(workload: Workload, device: DeviceInfo) -> Table:
     legal &= _registers(table) <= occupancy.register_share(_threads(workload, table))
     legal &= _shared_bytes(workload, table) <= device.fast_memory_bytes
     legal &= table["block_queries"] < largest(workload.shape[2]) + 8
-    legal &= largest(_heads(workload)) * _runs(workload, table) <= MOST_BLOCKS * device.units
-    return select(table, legal)
+    blocks = head_copies.blocks(workload.at(1), table["block_queries"])
+    return select(table, legal & (blocks <= MOST_BLOCKS * device.units))
 
 
 def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
     threads, shared_bytes = _threads(workload, knobs), _shared_bytes(workload, knobs)
-    blocks = _heads(workload) * _runs(workload, knobs)
+    blocks = head_copies.blocks(workload, knobs["block_queries"])
     found = occupancy.fill(device, blocks, threads, shared_bytes, _registers(knobs))
     scores = _tiles(workload) * TILE_KEYS * knobs["block_queries"]
     load_cycles = shared_bytes / 64
@@ -52,20 +51,13 @@ default = occupancy.least_estimated(space, features)
 
 
 def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
-    threads, blocks = _threads(workload, knobs), _heads(workload) * _runs(workload, knobs)
+    threads = _threads(workload, knobs)
+    blocks = head_copies.blocks(workload, knobs["block_queries"])
     launch = occupancy.main_launch(knobs, blocks, threads, _shared_bytes(workload, knobs))
     launch, constants = head_copies.with_maps(launch, workload, knobs["block_queries"], TILE_KEYS)
     constants += occupancy.launch_constants(threads) + defines(BANDS=knobs["bands"])
     source = running_softmax.attention_source(NAME, workload, device, 1, constants)
     return Kernel(source, (launch,), takes_placeholders=not workload.symbols)
-
-
-def _heads(workload: Workload) -> Any:
-    return math.prod(workload.shape[:2])
-
-
-def _runs(workload: Workload, knobs: Settings) -> Any:
-    return ceil_div(largest(workload.shape[2]), knobs["block_queries"])
 
 
 def _tiles(workload: Workload) -> int:

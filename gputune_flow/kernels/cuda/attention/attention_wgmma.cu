@@ -20,12 +20,6 @@ static_assert(SIGNALS_OFFSET + 16 * STAGES + 8 == MASK_OFFSET);
 typedef float Products[BLOCK_KEYS / 2];
 typedef unsigned Weights[BLOCK_KEYS / 4];
 
-template <typename T, int COUNT>
-DEVICE void pin_registers(T (&values)[COUNT]) {
-#pragma unroll
-  for (T& value : values) pin_register(value);
-}
-
 // Step i brings the keys of tile i and the values of tile i - 1, which are multiplied together.
 // The first warp starts the copies between its own products. A warp of their own would take a
 // quarter of the registers from one of the SM's schedulers, and so from all warpgroups.

@@ -1,6 +1,5 @@
 """Fused attention on Hopper's wgmma and copy engine (TMA), in 16 bits."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -44,7 +43,8 @@ def space(workload: Workload, device: DeviceInfo) -> Table:
 def features(workload: Workload, device: DeviceInfo, knobs: Table) -> Table:
     groups, keys = knobs["block_queries"] // 64, knobs["block_keys"]
     shared_bytes, registers = _shared_bytes(workload, knobs), _registers(workload, knobs)
-    found = occupancy.fill(device, _blocks(workload, knobs), 128 * groups, shared_bytes, registers)
+    blocks = head_copies.blocks(workload, knobs["block_queries"])
+    found = occupancy.fill(device, blocks, 128 * groups, shared_bytes, registers)
     steps = running_softmax.tiles_in_band(workload, knobs["block_queries"], keys)
     columns = SLAB_COLUMNS * sum(head_copies.slabs(workload))
     # For one warpgroup and tile. The two overlap as far as other work is there to take turns with.
@@ -66,7 +66,8 @@ default = occupancy.least_estimated(space, features)
 def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     queries, keys = knobs["block_queries"], knobs["block_keys"]
     shared_bytes, scan_bytes = _shared_bytes(workload, knobs), running_softmax.scan_bytes(workload)
-    launch = occupancy.main_launch(knobs, _blocks(workload, knobs), 2 * queries, shared_bytes)
+    blocks = head_copies.blocks(workload, queries)
+    launch = occupancy.main_launch(knobs, blocks, 2 * queries, shared_bytes)
     launch, constants = head_copies.with_maps(launch, workload, queries, keys)
     constants += occupancy.launch_constants(2 * queries) + defines(
         BLOCK_KEYS=keys,
@@ -80,20 +81,13 @@ def kernel(workload: Workload, device: DeviceInfo, knobs: Knobs) -> Kernel:
     return Kernel(source, (launch,))
 
 
-def _blocks(workload: Workload, knobs: Settings) -> Any:
-    return math.prod(workload.shape[:2]) * ceil_div(workload.shape[2], knobs["block_queries"])
-
-
 def _most_tiles(workload: Workload, knobs: Settings) -> Any:
     return ceil_div(largest(workload.depth), knobs["block_keys"])
 
 
 def _registers(workload: Workload, knobs: Settings) -> Any:
-    return (
-        32 * head_copies.slabs(workload)[1]
-        + knobs["block_keys"] * (2 + knobs["pipelined"]) // 4
-        + 32
-    )
+    _, value_slabs = head_copies.slabs(workload)
+    return 32 * value_slabs + knobs["block_keys"] * (2 + knobs["pipelined"]) // 4 + 32
 
 
 def _register_limit(knobs: Settings, blocks: int) -> Any:
@@ -109,9 +103,7 @@ def _resident(workload: Workload, device: DeviceInfo, knobs: Knobs) -> int:
 
 
 def _shared_bytes(workload: Workload, knobs: Settings) -> Any:
-    slots, slabs = (
-        np.minimum(knobs["stages"], _most_tiles(workload, knobs)),
-        head_copies.slabs(workload),
-    )
+    slots = np.minimum(knobs["stages"], _most_tiles(workload, knobs))
+    slabs = head_copies.slabs(workload)
     lines = slabs[0] * knobs["block_queries"] + slots * sum(slabs) * knobs["block_keys"]
     return lines * LINE_BYTES + 16 * knobs["stages"] + 8 + running_softmax.scan_bytes(workload)

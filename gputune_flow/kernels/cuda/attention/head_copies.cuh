@@ -7,6 +7,12 @@ typedef ELEMENT_TYPE Element;
 constexpr int HEAD_SLABS = CEIL_DIV(HEAD_SIZE, 64), VALUE_SLABS = CEIL_DIV(VALUE_SIZE, 64);
 constexpr int LINE_BYTES = 128, QUERY_SLAB_BYTES = BLOCK_QUERIES * LINE_BYTES;
 
+template <typename T, int COUNT>
+DEVICE void pin_registers(T (&values)[COUNT]) {
+#pragma unroll
+  for (T& value : values) pin_register(value);
+}
+
 // A map shows all heads as one matrix, in which this head starts at `offset`.
 template <int SLABS, int BYTES, Index PITCH>
 DEVICE void copy_slabs(SharedAddress to, const TensorMap& map, Index offset, int row,

@@ -1,6 +1,8 @@
 """What Hopper's attention templates share with head_copies.cuh: how the copy engine reads heads."""
 
+import math
 from dataclasses import replace
+from typing import Any
 
 from gputune_flow.devices.cuda.architecture import has_warpgroups
 from gputune_flow.kernels.c_source import STORAGE_TYPES, defines
@@ -35,6 +37,10 @@ def with_maps(launch: Launch, workload: Workload, queries: int, keys: int) -> tu
         KEY_PITCH=key_pitch,
         VALUE_PITCH=value_pitch,
     )
+
+
+def blocks(workload: Workload, block_queries: Any) -> Any:
+    return math.prod(workload.shape[:2]) * ceil_div(workload.shape[2], block_queries)
 
 
 def slabs(workload: Workload) -> tuple[int, int]:
